@@ -1,0 +1,39 @@
+# What a driver cannot report. Rates are what the device sustains on random data, in TFLOP/s:
+# `fma` and `fma64` without tensor cores, and each dtype on its fastest unit. float32 on tensor
+# cores is six bfloat16 products. Rates scale with the number of units that the driver reports.
+devices:
+  - names: ["NVIDIA H100 80GB HBM3", "NVIDIA H100 SXM*"]
+    units: 132
+    launch_us: 1.06
+    gb_per_s: 3050
+    tflops: &hopper
+      {fma: 62, fma64: 31, float16: 780, bfloat16: 780, float32: 130, float64: 62, int8: 1560}
+    models: {cuda: h100}
+  - names: ["NVIDIA H200"]
+    units: 132
+    launch_us: 1.06
+    gb_per_s: 4300
+    tflops: *hopper
+
+# For devices that are not listed. These only rank kernels before a tune.
+estimates:
+  cuda:
+    units: 100
+    launch_us: 1.5
+    gb_per_s: 1200
+    tflops: {fma: 35, fma64: 4, float16: 220, bfloat16: 220, float32: 36, float64: 4, int8: 440}
+  gpu:
+    units: 40
+    launch_us: 5
+    gb_per_s: 400
+    tflops: {fma: 10, fma64: 1, float64: 1}
+  cpu:
+    units: 1
+    vector_bytes: 32
+    launch_us: 10
+    gb_per_s: 10
+    tflops: {fma: 0.1, fma64: 0.05, float64: 0.05}
+
+# Folders of models/ that stand in for a device with none of its own, best first.
+nearest:
+  cuda-gpu: [h100]

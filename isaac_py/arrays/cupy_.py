@@ -1,0 +1,74 @@
+"""CuPy arrays."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import cupy
+
+from isaac_py.arrays.base import Library, Place, operand_from_bytes
+from isaac_py.arrays.numpy_ import dtype_name
+from isaac_py.backends.base import Driver, Memory
+from isaac_py.backends.cuda.driver import CudaDriver, discover
+from isaac_py.core.dtypes import numpy_dtype
+from isaac_py.core.operand import Operand
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def _on_device(index: int, function: FunctionT) -> FunctionT:
+    """CuPy allocates on the current device, which need not be the arrays'."""
+    if len(discover()) == 1:
+        return function
+
+    def switched(*arguments: Any) -> Any:
+        with cupy.cuda.Device(index):
+            return function(*arguments)
+
+    return switched  # type: ignore[return-value]
+
+
+class CuPy(Library):
+    name = "CuPy"
+    array_type = cupy.ndarray
+
+    def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:
+        key: list[Any] = []
+        addresses = []
+        for array in arrays:
+            memory = array.data
+            address = memory.ptr
+            addresses.append(address)
+            key += array.shape, array.strides, array.dtype, memory.device_id, address & 15
+        return tuple(key), addresses
+
+    def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
+        operand = operand_from_bytes(array, dtype_name(array.dtype), array.data.ptr, name)
+        return operand, Place("cuda", array.data.device_id)
+
+    def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
+        shape, dtype = result.shape, numpy_dtype(result.dtype)
+
+        def allocate() -> tuple[Any, int]:
+            array = cupy.ndarray(shape, dtype)
+            return array, array.data.ptr
+
+        return _on_device(like.data.device_id, allocate)
+
+    def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
+        current_stream, index = cupy.cuda.get_current_stream, place.which
+        return lambda: current_stream(index).ptr
+
+    def scratch_allocator(self, place: Place, driver: Driver) -> Callable[[int, Any], Memory]:
+        assert isinstance(driver, CudaDriver)
+
+        def allocate(nbytes: int, stream: int) -> Memory:
+            # CuPy's pool would hand a captured block to some array before the graph is replayed.
+            if driver.capturing(stream):
+                return driver.allocate_in_graph(nbytes, stream)
+            block = cupy.cuda.alloc(nbytes)
+            return Memory(block.ptr, block)
+
+        return _on_device(place.which, allocate)
+
+
+LIBRARY = CuPy()

@@ -1,0 +1,67 @@
+"""PyOpenCL arrays, which run on their own queue."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.array
+
+from isaac_py.arrays.base import Library, Place, operand_from_bytes
+from isaac_py.arrays.numpy_ import dtype_name
+from isaac_py.backends.base import Driver
+from isaac_py.backends.opencl.driver import BufferPointer
+from isaac_py.core.dtypes import numpy_dtype
+from isaac_py.core.operand import Operand
+
+
+def _pointer(array: Any) -> BufferPointer:
+    buffer = array.base_data
+    # Sub-buffers are named by their parent, so that overlaps between them are seen.
+    if isinstance(buffer, cl.Buffer) and (parent := buffer.associated_memobject) is not None:
+        return BufferPointer(parent, buffer.offset + array.offset)
+    return BufferPointer(buffer, array.offset)
+
+
+class PyOpenCL(Library):
+    name = "PyOpenCL"
+    array_type = pyopencl.array.Array
+    tracks_new_arrays = True
+
+    def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[BufferPointer]]:
+        key = tuple((x.queue, x.shape, x.strides, x.dtype, x.offset & 15) for x in arrays)
+        return key, [_pointer(array) for array in arrays]
+
+    def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
+        queue = array.queue
+        if (
+            queue is None
+            or queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        ):
+            raise ValueError(f"{name} needs an in-order queue; pass {name}.with_queue(queue)")
+        operand = operand_from_bytes(array, dtype_name(array.dtype), array.offset, name)
+        return operand, Place("opencl", queue)
+
+    def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, BufferPointer]]:
+        queue, dtype = like.queue, numpy_dtype(result.dtype)
+
+        def allocate() -> tuple[Any, BufferPointer]:
+            array = pyopencl.array.empty(queue, result.shape, dtype)
+            return array, BufferPointer(array.base_data)
+
+        return allocate
+
+    def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
+        return lambda: place.which
+
+    @staticmethod
+    def before_launch(arrays: Sequence[Any]) -> None:
+        """An array may still be being written on a queue that it had earlier."""
+        if events := [event for array in arrays for event in array.events]:
+            cl.enqueue_barrier(arrays[0].queue, wait_for=events)
+
+    @staticmethod
+    def after_write(array: Any) -> None:
+        array.add_event(cl.enqueue_marker(array.queue))
+
+
+LIBRARY = PyOpenCL()

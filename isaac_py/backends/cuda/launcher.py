@@ -1,0 +1,127 @@
+"""Prepared launches: a call packs its values into one buffer and makes one driver call."""
+
+import ctypes
+import struct
+import threading
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from isaac_py.backends.base import Launcher, scalar_layout
+from isaac_py.backends.cuda.calls import check, current, raw_function
+from isaac_py.core.errors import DeviceError
+from isaac_py.core.launch import Launch, Schedule, TensorMap
+
+# A CUlaunchConfig is (grid, block, shared bytes), the stream, then its attributes.
+_GEOMETRY = struct.Struct("7I4x")
+_ATTRIBUTE_LIST = struct.Struct("QI12x")
+_ATTRIBUTE = struct.Struct("I4x3I52x")
+_CONFIG_LAYOUT = "=32sQ24s"
+_MAX_ARGUMENT_BYTES = 4096
+_WRONG_CONTEXT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
+
+_MAP_BYTES = 128
+_MAP_TYPE = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: unsigned integers of each size
+_MAP_SWIZZLE = {0: 0, 32: 1, 64: 2, 128: 3}
+_MAP_PROMOTE_256_BYTES = 3
+_MAP_UNIT_STEPS = struct.pack("5I", 1, 1, 1, 1, 1)
+_PLACEHOLDER = ctypes.c_void_p(0x7F00_1234_5600)
+_PLACEHOLDER_BYTES = bytes(_PLACEHOLDER)
+
+
+class _PerThread(threading.local):
+    """The driver reads these buffers after the GIL is released, so threads cannot share them."""
+
+    def __init__(self) -> None:
+        config_bytes = struct.calcsize(_CONFIG_LAYOUT)
+        memory = ctypes.create_string_buffer(config_bytes + _MAX_ARGUMENT_BYTES)
+        self.parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory) + config_bytes)
+        self.launch = memoryview(memory), ctypes.byref(memory), ctypes.byref(self.parameters)
+        self.map_memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
+        self.map_offset = -ctypes.addressof(self.map_memory) % _MAP_BYTES
+        self.map = ctypes.byref(self.map_memory, self.map_offset)
+
+
+_per_thread = _PerThread()
+_attribute_memory: list[Any] = []
+
+
+@cache
+def _attributes(cluster: int, overlap: bool) -> bytes:
+    ids = cu.CUlaunchAttributeID
+    attributes = []
+    if cluster > 1:
+        attributes.append((ids.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster, 1, 1))
+    if overlap:
+        attributes.append((ids.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
+    memory = ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(*each) for each in attributes))
+    _attribute_memory.append(memory)
+    return _ATTRIBUTE_LIST.pack(ctypes.addressof(memory), len(attributes))
+
+
+def _encode(tensor: TensorMap, context: Any) -> bytes:
+    """A descriptor without its first 8 bytes, which hold the address and change with each call."""
+    rank = len(tensor.shape)
+    arguments = (
+        *(_per_thread.map, _MAP_TYPE[tensor.itemsize], rank, _PLACEHOLDER),
+        struct.pack(f"{rank}Q", *tensor.shape),
+        struct.pack(f"{rank - 1}Q", *tensor.byte_strides),
+        struct.pack(f"{rank}I", *tensor.box),
+        *(_MAP_UNIT_STEPS, 0, _MAP_SWIZZLE[tensor.swizzle_bytes], _MAP_PROMOTE_256_BYTES, 0),
+    )
+    encode = raw_function("cuTensorMapEncodeTiled")
+    if encode(*arguments):
+        with current(context):
+            check((encode(*arguments),))
+    offset = _per_thread.map_offset
+    descriptor = _per_thread.map_memory.raw[offset : offset + _MAP_BYTES]
+    if not descriptor.startswith(_PLACEHOLDER_BYTES):
+        raise DeviceError("this driver lays out tensor maps in an unknown way; upgrade isaac_py")
+    return descriptor[8:]
+
+
+def bind(
+    launch: Launch, function: Any, schedule: Schedule, context: Any, overlap: bool, alone: bool
+) -> Launcher:
+    """`overlap` lets the launch start while the kernel before it drains. `alone` says that no
+    other device could be current."""
+    sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
+    constants = [
+        _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes),
+        _attributes(launch.cluster, overlap),
+        sizes,
+    ]
+    stream = schedule.slots  # a call's values end with the stream; the constants follow them
+    order = [stream + 1, stream, stream + 2]
+    for tensor in launch.tensor_maps:
+        constants.append(_encode(tensor, context))
+        order += tensor.slot, stream + len(constants)
+    scalar_format, scalar_slots = scalar_layout(launch, schedule)
+    order += *launch.pointers, *scalar_slots, stream + 3
+    pick = itemgetter(*order)
+    pack = _packer(len(launch.tensor_maps), len(launch.pointers), scalar_format, len(sizes))
+    launch_kernel = raw_function("cuLaunchKernelEx")
+
+    def run_in_context(values: list[Any]) -> None:
+        memory, config, parameters = _per_thread.launch
+        pack(memory, 0, *pick(values + constants))
+        with current(context):
+            check((launch_kernel(config, function, parameters, None),))
+
+    def run(values: list[Any]) -> None:
+        memory, config, parameters = _per_thread.launch
+        pack(memory, 0, *pick(values + constants))
+        if status := launch_kernel(config, function, parameters, None):
+            if status not in _WRONG_CONTEXT:
+                check((status,))
+            run_in_context(values)  # a thread that has made no CUDA call has no context yet
+
+    return run if alone else run_in_context
+
+
+@cache
+def _packer(maps: int, pointers: int, scalar_format: str, size_bytes: int) -> Any:
+    layout = f"{_CONFIG_LAYOUT}{'Q120s' * maps}{pointers}Q{scalar_format}{size_bytes}s"
+    return struct.Struct(layout).pack_into

@@ -1,0 +1,178 @@
+"""Programs, memory and launches in one OpenCL context.
+
+A CPU's kernels share this process's address space, so they take plain addresses and nothing is
+mapped or copied. Every other kernel takes buffers.
+"""
+
+import ctypes
+import math
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work, scalar_layout
+from isaac_py.backends.opencl.platforms import handles
+from isaac_py.core.device import Device
+from isaac_py.core.errors import CompileError, DeviceError
+from isaac_py.core.launch import Launch, Schedule, Source
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class BufferPointer:
+    buffer: Any
+    offset: int = 0
+
+    def __add__(self, nbytes: int) -> "BufferPointer":
+        return BufferPointer(self.buffer, self.offset + nbytes)
+
+    def __sub__(self, other: "BufferPointer") -> float:
+        """Pointers into different buffers are infinitely far apart."""
+        return self.offset - other.offset if self.buffer == other.buffer else math.inf
+
+
+@cache
+def _own_context(index: int) -> cl.Context:
+    try:
+        return cl.Context([handles()[index]])
+    except cl.Error as error:
+        raise DeviceError(str(error)) from error
+
+
+def toolchain(device: Device) -> str:
+    # A CPU's binary holds native code, and virtual machines give unlike CPUs one name.
+    features = np.show_config(mode="dicts")["SIMD Extensions"] if device.kind == "cpu" else ""
+    return f"{device.runtime} {device.driver} {device.name} {device.host_memory} {features}"
+
+
+def _built(*arguments: Any) -> Any:
+    # The bare program class, since cl.Program adds a second disk cache, outside ISAAC_HOME.
+    try:
+        program = cl._cl._Program(*arguments)
+        program._build(b"-w", None)
+    except cl.Error as error:
+        raise CompileError(f"the OpenCL compiler failed: {error}") from error
+    return program
+
+
+def build(device: Device, text: str) -> bytes:
+    return bytes(_built(_own_context(device.index), text).get_info(cl.program_info.BINARIES)[0])
+
+
+class OpenClDriver(Driver):
+    def __init__(self, device: Device, context: cl.Context, handle: cl.Device) -> None:
+        super().__init__(device)
+        self.context = context
+        self.handle = handle
+
+    @cached_property
+    def stream(self) -> cl.CommandQueue:
+        profiling = 0 if self.device.host_memory else cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.context, self.handle, profiling)
+
+    def load(self, source: Source, binary: bytes) -> Any:
+        program = _built(self.context, [self.handle], [binary])
+        # A kernel object holds its arguments until it is enqueued.
+        return cl.Kernel(program, source.entry), threading.Lock()
+
+    def bind(self, launch: Launch, handle: Any, schedule: Schedule) -> Launcher:
+        kernel, lock = handle
+        sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
+        scalar_format, scalar_slots = scalar_layout(launch, schedule)
+        pack = struct.Struct(f"={len(launch.pointers)}q{scalar_format}{len(sizes)}s").pack
+        order = [*launch.pointers, *scalar_slots, -1]
+        pick = itemgetter(*order)
+        items, group = (launch.blocks * launch.threads,), (launch.threads,)
+        count = len(launch.pointers)
+        enqueue, set_bytes = cl.enqueue_nd_range_kernel, kernel._set_arg_buf
+
+        def run_on_addresses(values: list[Any]) -> None:
+            with lock:
+                set_bytes(0, pack(*pick(values)[:-1], sizes))
+                # Waiting keeps the arrays alive, and is what a NumPy caller expects.
+                done = enqueue(values[-1], kernel, items, group)
+            done.wait()
+
+        def run_on_buffers(values: list[Any]) -> None:
+            picked = pick(values)
+            pointers = picked[:count]
+            with lock:
+                set_bytes(0, pack(*(each.offset for each in pointers), *picked[count:-1], sizes))
+                for index, pointer in enumerate(pointers, 1):
+                    kernel.set_arg(index, pointer.buffer)
+                enqueue(values[-1], kernel, items, group)
+
+        return run_on_addresses if self.device.host_memory else run_on_buffers
+
+    def allocate(self, nbytes: int) -> Memory:
+        if self.device.host_memory:
+            array = np.empty(nbytes + _CACHE_LINE, np.uint8)
+            address = array.ctypes.data
+            return Memory(address + -address % _CACHE_LINE, array)
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        return Memory(BufferPointer(buffer), buffer)
+
+    def upload(self, pointer: Pointer, data: np.ndarray) -> None:
+        if self.device.host_memory:
+            ctypes.memmove(pointer, data.ctypes.data, data.nbytes)
+        elif data.nbytes:
+            raw = data.reshape(-1).view(np.uint8)
+            cl.enqueue_copy(self.stream, pointer.buffer, raw, dst_offset=pointer.offset)
+
+    def download(self, pointer: Pointer, nbytes: int) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        if self.device.host_memory:
+            ctypes.memmove(data.ctypes.data, pointer, nbytes)
+        elif nbytes:
+            cl.enqueue_copy(self.stream, data, pointer.buffer, src_offset=pointer.offset)
+        return data
+
+    def copy(self, target: Pointer, source: Pointer, nbytes: int, stream: Any) -> None:
+        if self.device.host_memory:
+            ctypes.memmove(target, source, nbytes)
+        else:
+            offsets = {"src_offset": source.offset, "dst_offset": target.offset}
+            cl.enqueue_copy(stream, target.buffer, source.buffer, byte_count=nbytes, **offsets)
+
+    def time(self, trials: Sequence[tuple[Sequence[Work], Sequence[Work]]]) -> list[float]:
+        measure = self._time_on_host if self.device.host_memory else self._time_on_device
+        return [measure(*trial) for trial in trials]
+
+    def _time_on_host(self, warm_up: Sequence[Work], timed: Sequence[Work]) -> float:
+        for work in warm_up:
+            work()
+        times = []
+        for work in timed:
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        # Other processes only ever add time, and do so in bursts.
+        return 1e6 * len(times) * sorted(times)[len(times) // 3] if times else 0.0
+
+    def _time_on_device(self, warm_up: Sequence[Work], timed: Sequence[Work]) -> float:
+        # The queue is held until it is full, so that the host's pace is not measured.
+        gate = cl.UserEvent(self.context)
+        cl.enqueue_barrier(self.stream, wait_for=[gate])
+        marks = []
+        try:
+            for works in (warm_up, timed):
+                for work in works:
+                    work()
+                marks.append(cl.enqueue_marker(self.stream))
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        self.stream.finish()
+        return float(marks[1].profile.end - marks[0].profile.end) / 1e3
+
+
+def open_device(device: Device) -> OpenClDriver:
+    return OpenClDriver(device, _own_context(device.index), handles()[device.index])

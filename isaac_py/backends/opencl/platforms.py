@@ -1,0 +1,83 @@
+"""Finds OpenCL devices, those of the runtime in the `cpu` extra included."""
+
+import os
+import platform
+from functools import cache
+from importlib import metadata
+
+import pyopencl as cl
+
+from isaac_py.backends.base import fork_guard
+from isaac_py.core.device import Device
+from isaac_py.core.errors import DeviceError
+
+
+def install_advice() -> str:
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        return (
+            "in the isaac_py checkout run pip install '.[cpu]' (Intel's proprietary runtime), "
+            "or install PoCL (apt install pocl-opencl-icd)"
+        )
+    return "install PoCL (apt install pocl-opencl-icd, or conda install -c conda-forge pocl)"
+
+
+def _register_embedded_runtime() -> None:
+    """The ICD loader reads its environment once, when platforms are first listed."""
+    try:
+        files = metadata.files("intel-opencl-rt") or []
+    except metadata.PackageNotFoundError:
+        return
+    known = [path for path in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if path]
+    names = ("libintelocl.so", "intelocl64.dll")
+    found = [os.path.realpath(str(file.locate())) for file in files if file.name in names]
+    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(known + found))
+
+
+@cache
+def handles() -> list[cl.Device]:
+    """In order of preference: GPUs, then CPUs, with PoCL's slower launches last."""
+    fork_guard.start()
+    _register_embedded_runtime()
+    found: list[cl.Device] = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    for each in platforms:
+        try:
+            found += each.get_devices()
+        except cl.Error:
+            continue  # a driver whose hardware is absent
+    return sorted(found, key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
+
+
+def _is_cpu(handle: cl.Device) -> bool:
+    # Simulators claim every type, and have their own address space.
+    return bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
+
+
+def describe(handle: cl.Device, index: int) -> Device:
+    cpu = _is_cpu(handle)
+    return Device(
+        backend="opencl",
+        index=index,
+        name=handle.name.strip(),
+        kind="cpu" if cpu else "gpu",
+        units=handle.max_compute_units,
+        shared_bytes=handle.local_mem_size,
+        # Runtimes report one core's cache, or the first level's.
+        cache_bytes=max(handle.global_mem_cache_size, 32 << 20),
+        max_threads=handle.max_work_group_size,
+        vector_bytes=4 * handle.native_vector_width_float if cpu else 0,
+        has_float64="cl_khr_fp64" in handle.extensions,
+        host_memory=cpu,
+        runtime=handle.platform.name,
+        driver=handle.driver_version,
+    )
+
+
+@cache
+def discover() -> list[Device]:
+    if not handles():
+        raise DeviceError(f"no OpenCL runtime is installed; {install_advice()}")
+    return [describe(handle, index) for index, handle in enumerate(handles())]

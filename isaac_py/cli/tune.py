@@ -1,0 +1,64 @@
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from isaac_py.cli import common
+from isaac_py.cli.common import DeviceOption, DtypesOption, JsonOption, OpsOption
+
+_SECONDS_A_MODEL = 30.0
+
+
+def _seconds(budget: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*) *(s|m|min|h|)", budget.strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"--budget {budget!r} is not a duration; write it as 90s, 5m or 1h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+
+
+def tune(
+    device: DeviceOption = None,
+    op: OpsOption = None,
+    dtype: DtypesOption = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(help="Time in all, such as 90s or 5m. Default: 30s a model."),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Measure kernels, then fit, score and install a device's models. Resumes from stored timings."""
+    seconds = _seconds(budget) if budget is not None else None
+    target = common.use_device(device)
+    jobs = common.select_jobs(target, op, dtype)
+    from isaac_py.tuning.tune import tune as run
+
+    with common.progress_line() as progress:
+        outcomes = run(jobs, seconds or _SECONDS_A_MODEL * len(jobs), progress)
+    for outcome in outcomes:
+        for kernel, why in outcome.rejected.items():
+            print(f"rejected for {outcome.job}: {kernel}: {why.splitlines()[0]}", file=sys.stderr)
+    if json:
+        records = [
+            each._asdict() | {"op": each.job.op.name, "dtype": each.job.dtype} for each in outcomes
+        ]
+        common.print_json([{k: v for k, v in each.items() if k != "job"} for each in records])
+        return
+    columns = [
+        "model",
+        "kernels kept",
+        "shapes",
+        "share of best (held out)",
+        "gain over best single kernel",
+        "fit",
+    ]
+    rows = [
+        [
+            *(str(each.job), str(each.kernels), str(each.shapes)),
+            *(f"{each.share_of_best:.3f}", f"{each.gain_over_single:.2f}x"),
+            "previous kept" if each.kept_previous else "new",
+        ]
+        for each in outcomes
+    ]
+    common.print_table(f"{target.id} {target.name}", columns, rows)
+    print(f"Installed in {outcomes[0].path.parent}")

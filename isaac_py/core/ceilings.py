@@ -1,0 +1,67 @@
+"""What devices.yaml knows of a device: its peak rates, and which shipped models fit it."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import cache
+from typing import Any
+
+from isaac_py.core.device import Device
+from isaac_py.core.paths import DEVICES_FILE
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    launch_us: float
+    bytes_per_us: float
+    flops_per_us: dict[str, float]  # by dtype, on the fastest unit; "fma" is plain float32
+    listed: bool  # False: estimated from the kind of device and its number of units
+
+    def peak(self, rate: str) -> float:
+        return self.flops_per_us.get(rate) or self.flops_per_us["fma"]
+
+    def floor_us(self, rate: str, flops: float, nbytes: float) -> float:
+        """The roofline: no kernel does this work in less time."""
+        return max(self.launch_us, flops / self.peak(rate), nbytes / self.bytes_per_us)
+
+
+@cache
+def _catalogue() -> dict[str, Any]:
+    import yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    catalogue: dict[str, Any] = yaml.load(DEVICES_FILE.read_bytes(), loader)
+    return catalogue
+
+
+def _entry(device: Device) -> dict[str, Any] | None:
+    for entry in _catalogue()["devices"]:
+        if any(fnmatch(device.name, pattern) for pattern in entry["names"]):
+            return dict(entry)
+    return None
+
+
+@cache
+def ceilings(device: Device) -> Ceilings:
+    listed = _entry(device)
+    entry = listed or _catalogue()["estimates"]["cuda" if device.arch else device.kind]
+    scale = device.units / entry["units"]
+    width = device.vector_bytes / entry["vector_bytes"] if "vector_bytes" in entry else 1
+    rates = {name: tflops * 1e6 * scale * width for name, tflops in entry["tflops"].items()}
+    if listed and device.backend == "opencl":
+        # OpenCL reaches no tensor cores.
+        rates = {"fma": rates["fma"], "float64": rates["fma64"]}
+    return Ceilings(entry["launch_us"], entry["gb_per_s"] * 1e3 * scale, rates, bool(listed))
+
+
+def shipped_folder(device: Device) -> str | None:
+    """The folder of models/ that was tuned on this device or on its twin."""
+    entry = _entry(device) or {}
+    if entry.get("units") != device.units:
+        return None
+    folder: str | None = entry.get("models", {}).get(device.backend)
+    return folder
+
+
+def nearest_folders(device: Device) -> list[str]:
+    """Folders of models/ that may stand in for this device's own, best first."""
+    return list(_catalogue()["nearest"].get(f"{device.backend}-{device.kind}", ()))

@@ -1,0 +1,42 @@
+"""A device, as its driver describes it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: Literal["cuda", "opencl"]
+    index: int
+    name: str
+    kind: Literal["gpu", "cpu"]
+    units: int  # multiprocessors, or a CPU's threads
+    shared_bytes: int  # the most that one block may use
+    cache_bytes: int  # last-level cache
+    max_threads: int = 1024  # in a block
+    arch: int = 0  # CUDA compute capability: 90 is 9.0
+    vector_bytes: int = 0  # a CPU's SIMD register
+    has_float64: bool = True
+    host_memory: bool = False  # kernels take host addresses, not buffers
+    runtime: str = ""  # the OpenCL platform
+    driver: str = ""
+
+    @property
+    def id(self) -> str:
+        """What `--device` and ISAAC_DEVICE call it."""
+        return f"{self.backend}:{self.index}"
+
+    @property
+    def key(self) -> str:
+        """Its folder of models and timings. Devices with one key run equally fast."""
+        parts = [self.backend, self.name]
+        if self.kind == "cpu":
+            parts += [self.runtime, f"{self.vector_bytes * 8}bit"]
+        # A partitioned GPU keeps its name, and a CPU's thread count can be set.
+        parts.append(f"x{self.units}")
+        return "-".join(re.findall(r"[a-z0-9]+", " ".join(parts).lower().replace("(r)", "")))
+
+    @property
+    def has_clusters(self) -> bool:
+        return self.arch >= 90

@@ -1,0 +1,156 @@
+"""What GEMM families share: their arguments, and how blocks that split K combine."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from isaac_py.core.device import Device
+from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, accumulator
+from isaac_py.core.family import Family, Tiling
+from isaac_py.core.launch import Launch, Schedule, Signature, Source, TensorMap
+from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.ops.gemm.problem import ACTIVATIONS, Gemm, Matrix, result_dtype
+
+COMBINE = "gemm/combine.cl"
+MAX_CLUSTER = 8  # the largest that every device with clusters allows
+MAX_SPLIT = 512
+
+_MATRICES = ("a", "b", "out", "c", "bias")
+_SIZES = (
+    *("m", "n", "k", "batches", "inner_batches", "tiles_m", "tiles_n"),
+    *("split", "k_share", "partial_pitch"),  # a pitch of 0 means that there are no partial sums
+    *("a_aligned", "b_aligned", "out_aligned", "has_c", "has_bias", "activation"),
+    *(f"{name}_{stride}" for name in _MATRICES for stride in Matrix._fields[2:]),
+)
+
+
+def gemm_source(
+    template: str, dtype: str, constants: dict[str, Any], tensor_maps: tuple[str, ...] = ()
+) -> Source:
+    scalar = "float64" if dtype == "float64" else "float32"
+    signature = Signature(
+        (*_MATRICES, "partials"), _SIZES, (("alpha", scalar), ("beta", scalar)), tensor_maps
+    )
+    types = {"input": dtype, "acc": accumulator(dtype), "output": result_dtype(dtype)}
+    named: dict[str, int | str] = {role: C_TYPE[name] for role, name in types.items()}
+    named |= {"input_bytes": ITEMSIZE[dtype], "integer": int(dtype not in FLOATS), "repairs": 0}
+    return Source(template, signature, named | {key: int(v) for key, v in constants.items()})
+
+
+@cache
+def _combine_source(device: Device, dtype: str, deep: bool, repairs: bool) -> Source:
+    if device.kind == "cpu":
+        layout = {"threads": 1, "groups": 1, "each": 4096}
+    else:
+        layout = {"threads": min(256, device.max_threads), "groups": 8 if deep else 1, "each": 1}
+    return gemm_source(COMBINE, dtype, {**layout, "repairs": repairs})
+
+
+@dataclass(frozen=True)
+class GemmFamily(Family[Gemm]):
+    """A block computes one tile of the result, over one share of K."""
+
+    @property
+    @abstractmethod
+    def tile(self) -> tuple[int, int, int]:
+        """A block's rows and columns, and the K of one step."""
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @property
+    def repairs(self) -> bool:
+        """Whether a sum that is not finite must be redone with plain arithmetic."""
+        return False
+
+    def derived(self) -> dict[str, int]:
+        """Constants for the template, beyond the parameters and the layout."""
+        return {}
+
+    def tiling_with(self, **facts: Any) -> Tiling:
+        rows, cols, depth = self.tile
+        step_bytes = (rows + cols) * depth * ITEMSIZE[self.dtype]
+        finish_bytes = rows * cols * ITEMSIZE[result_dtype(self.dtype)]
+        return Tiling((1, *self.tile), 2.0 * rows * cols * depth, step_bytes, finish_bytes, **facts)
+
+    @cached_property
+    def _sources(self) -> dict[tuple[bool, bool], Source]:
+        return {}
+
+    def source(self, problem: Gemm, tensor_maps: tuple[str, ...] = ()) -> Source:
+        layout = problem.a_k_major, problem.b_k_major
+        if layout not in self._sources:
+            # How far K is split is an argument, so kernels that differ only there share a binary.
+            constants = {k: v for k, v in self.parameters.items() if not k.startswith("split_")}
+            constants |= dict(zip(("tile_m", "tile_n", "tile_k"), self.tile, strict=True))
+            constants |= {"a_k_major": layout[0], "b_k_major": layout[1], "threads": self.threads}
+            constants |= {"repairs": self.repairs, **self.derived()}
+            self._sources[layout] = gemm_source(
+                self.templates[0], self.dtype, constants, tensor_maps
+            )
+        return self._sources[layout]
+
+    def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
+        self.enqueue_tiles(problem, split, schedule, self.source(problem))
+
+    def enqueue_tiles(
+        self,
+        problem: Gemm,
+        split: int,
+        schedule: Schedule,
+        source: Source,
+        *,
+        shared_bytes: int = 0,
+        max_cluster: int = 1,
+        grid: tuple[int, int] | None = None,
+        tensor_maps: tuple[TensorMap, ...] = (),
+    ) -> None:
+        """Shares of K meet inside a cluster if there are at most `max_cluster`, and otherwise in
+        scratch memory. `grid` overrides the number of blocks and the cluster size."""
+        rows, cols, depth = self.tile
+        m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
+        pitch = round_up(n, 4)
+        share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
+        if split > max_cluster:  # scratch memory stays below the size of the operands
+            split = max(min(split, int(problem.nbytes) // share_bytes), max_cluster)
+        k_share = round_up(ceil_div(k or 1, split), depth)
+        split = ceil_div(k or 1, k_share)
+        in_scratch = split > max_cluster
+        out = problem.out
+        c, bias = problem.c or out, problem.bias or out
+        partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
+        pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
+        tiles_m, tiles_n = ceil_div(m, rows), ceil_div(n, cols)
+        sizes = (
+            *(m, n, k, batches, problem.inner_batches, tiles_m, tiles_n),
+            *(split, k_share, pitch * in_scratch),
+            *(problem.a_aligned, problem.b_aligned, problem.out_aligned),
+            *(problem.c is not None, problem.bias is not None),
+            ACTIVATIONS.index(problem.activation),
+            *problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:],
+        )
+        blocks, cluster = grid or (batches * tiles_m * tiles_n * split, 1 if in_scratch else split)
+        schedule.launches.append(
+            Launch(
+                source, blocks, self.threads, pointers, sizes, shared_bytes, cluster, tensor_maps
+            )
+        )
+        if in_scratch:
+            combine = _combine_source(self.device, self.dtype, split > 8, self.repairs)
+            threads, groups, each = (
+                int(combine.constants[c]) for c in ("threads", "groups", "each")
+            )
+            blocks = ceil_div(batches * m * n, threads // groups * each)
+            schedule.launches.append(Launch(combine, blocks, threads, pointers, sizes))
+
+
+def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: int) -> int:
+    """Blocks that fit on a GPU's unit at once, given the registers that each thread needs."""
+    by_memory = (device.shared_bytes + 1024) // (shared_bytes + 1024)
+    return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
+
+
+def runs_dtype(device: Device, dtype: str) -> bool:
+    return dtype != "float64" or device.has_float64

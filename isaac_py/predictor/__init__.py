@@ -1,0 +1,1 @@
+"""Which kernel is fastest on a problem, answered without running any."""

@@ -1,0 +1,39 @@
+"""Finds the model that serves an op and dtype on a device."""
+
+import os
+import warnings
+from functools import cache
+from pathlib import Path
+
+from isaac_py.core.ceilings import nearest_folders, shipped_folder
+from isaac_py.core.device import Device
+from isaac_py.core.errors import IsaacWarning
+from isaac_py.core.op import Op
+from isaac_py.core.paths import SHIPPED_MODELS, user_folder
+from isaac_py.predictor.model import Model
+
+
+def model_file(op: Op, dtype: str) -> str:
+    return f"{op.name}-{dtype}.npz"
+
+
+def user_model_path(op: Op, device: Device, dtype: str) -> Path:
+    return user_folder("models") / device.key / model_file(op, dtype)
+
+
+@cache
+def find_model(op: Op, device: Device, dtype: str) -> Model:
+    """The user's own, else the shipped one, else the nearest device's, else the analytical."""
+    name = model_file(op, dtype)
+    places = [("tuned", user_model_path(op, device, dtype))]
+    if own := shipped_folder(device):
+        places.append(("shipped", SHIPPED_MODELS / own / name))
+    others = [folder for folder in nearest_folders(device) if folder != own]
+    places += [("nearest", SHIPPED_MODELS / folder / name) for folder in others]
+    for origin, path in places:
+        try:
+            if os.path.exists(path) and (model := Model.load(path, op, device, dtype, origin)):
+                return model
+        except ValueError as error:
+            warnings.warn(f"{error}; using the next model", IsaacWarning, stacklevel=2)
+    return Model.analytical(op, device, dtype)

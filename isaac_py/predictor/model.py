@@ -1,0 +1,94 @@
+"""A portfolio of kernels, the means to rank them, and their file."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isaac_py.core.archive import read_archive, write_archive
+from isaac_py.core.device import Device
+from isaac_py.core.family import Kernel, Problem
+from isaac_py.core.op import Op
+from isaac_py.predictor.features import KernelSet
+from isaac_py.predictor.network import Network
+
+FORMAT = 1
+
+
+class Choice(NamedTuple):
+    kernel: Kernel
+    split: int
+    predicted_us: float
+
+
+@dataclass
+class Model:
+    kernels: Sequence[Kernel]
+    network: Network | None  # None leaves the analytical estimates as they are
+    fallback: Kernel  # accepts everything
+    origin: str = "analytical"
+    path: Path | None = None
+    stale: bool = False  # its kernels have been edited or removed since it was fitted
+    header: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._set = KernelSet(self.kernels)
+
+    @classmethod
+    def analytical(cls, op: Op, device: Device, dtype: str) -> "Model":
+        starters = op.starters(device, dtype)
+        if not starters:
+            raise TypeError(f"{device.name} has no {dtype} {op.name}; convert to float32")
+        return cls(starters, None, starters[0])
+
+    def rank(self, problem: Problem) -> Iterator[Choice]:
+        """The kernels that accept `problem`, fastest first."""
+        features = self._set.features(problem)
+        log_times = features.log_estimates
+        if self.network:
+            log_times = log_times + self.network.corrections(features)
+        for index in log_times.argsort().tolist():
+            kernel = self.kernels[index]
+            if kernel.accepts(problem):
+                log_time = min(log_times.item(index), 50.0)
+                yield Choice(kernel, int(features.splits.item(index)), math.exp(log_time))
+
+    def choose(self, problem: Problem) -> Choice:
+        for choice in self.rank(problem):
+            return choice
+        return next(Model([self.fallback], None, self.fallback).rank(problem))
+
+    def describe(self) -> str:
+        where = f" ({self.path})" if self.path else ""
+        return f"{self.origin}{', stale' if self.stale else ''}{where}"
+
+    def save(self, path: Path) -> None:
+        header = {**self.header, "kernels": [kernel.name for kernel in self.kernels]}
+        write_archive(path, "model", FORMAT, header, self.network._asdict() if self.network else {})
+
+    @classmethod
+    def load(cls, path: Path, op: Op, device: Device, dtype: str, origin: str) -> "Model | None":
+        """None if none of its kernels can run here. A ValueError names a damaged file."""
+        header, arrays = read_archive(path, "model", FORMAT)
+        fallback = cls.analytical(op, device, dtype).fallback
+        try:
+            if (header["op"], header["dtype"]) != (op.name, dtype):
+                raise ValueError(f"it is for {header['dtype']} {header['op']}")
+            found = [op.kernel(name, device, dtype) for name in header["kernels"]]
+            kernels = [kernel for kernel in found if kernel]
+            if not kernels:
+                return None
+            stale = any(header["revisions"][k.family] != k.revision() for k in kernels)
+            stale |= len(kernels) < len(found) and origin != "nearest"
+            kept = [index for index, kernel in enumerate(found) if kernel]
+            network = Network(**arrays).for_kernels(kept) if arrays else None
+            model = cls(kernels, network, fallback, origin, path, stale, header)
+            if not all(np.isfinite(array).all() for array in arrays.values()):
+                raise ValueError("its weights are not finite")
+            model.choose(op.probes(dtype, narrow=True)[0].problem)
+        except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+            raise ValueError(f"{path} is not a usable model ({error})") from error
+        return model

@@ -1,0 +1,1 @@
+"""Serves calls: chooses a kernel, compiles it once, and keeps the prepared launch."""

@@ -1,0 +1,1 @@
+"""Measures kernels on a device and fits its models."""

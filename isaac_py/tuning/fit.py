@@ -1,0 +1,143 @@
+"""From timings to a scored model. No device is needed."""
+
+import time
+import zlib
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from isaac_py.core.errors import DeviceError
+from isaac_py.core.family import Kernel
+from isaac_py.predictor.features import KernelSet
+from isaac_py.predictor.model import Model
+from isaac_py.predictor.network import Network
+from isaac_py.tuning.portfolio import choose_portfolio, cost_table
+from isaac_py.tuning.tasks import Job
+
+PORTFOLIO = 48
+HIDDEN = (64, 32)
+_MIN_GAIN = 2e-4  # of the mean log time, for a kernel to be worth compiling
+_MAX_UPDATES = 60_000
+_BATCH = 256
+# Below this share of the held-out shapes, too little is known of a model to replace it.
+_MIN_COVERAGE = 0.8
+
+
+class Score(NamedTuple):
+    """Measured on shapes that the fit never saw."""
+
+    shapes: int
+    share_of_best: float
+    gain_over_single: float
+
+
+def is_held_out(shape: str) -> bool:
+    return zlib.crc32(shape.encode()) % 6 == 0
+
+
+def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
+    return float(np.exp(np.mean(np.log(np.asarray(values, float)))))
+
+
+def _train(job: Job, kernels: list[Kernel], table: pd.DataFrame, seconds: float) -> Network:
+    from sklearn.neural_network import MLPRegressor
+    from threadpoolctl import threadpool_limits
+
+    deadline = time.monotonic() + seconds
+    stacked, identity = KernelSet(kernels), np.eye(len(kernels), dtype=np.float32)
+    inputs, targets, weights = [], [], []
+    times = table[[kernel.name for kernel in kernels]].dropna(how="all")
+    for shape, row in zip(times.index, times.to_numpy(), strict=True):
+        features = stacked.features(job.op.case(shape, job.dtype).problem)
+        timed = ~np.isnan(row)
+        of_problem = np.tile(features.of_problem, (len(kernels), 1))
+        inputs.append(
+            np.hstack([features.of_pairs.T, of_problem, identity], dtype=np.float32)[timed]
+        )
+        targets.append((np.log(row) - features.log_estimates)[timed])
+        # Only the front-runners need telling apart; the rest need only look slow.
+        weights.append(np.maximum((np.nanmin(row) / row[timed]) ** 3, 0.02))
+    x, y, weight = np.vstack(inputs), np.hstack(targets), np.hstack(weights)
+    pairs, numeric = len(features.of_pairs), x.shape[1] - len(kernels)
+    mean, scale = x.mean(0), np.maximum(x.std(0), 0.5)
+    mean[numeric:], scale[numeric:] = 0, 1
+    x = (x - mean) / scale
+
+    batch = min(_BATCH, len(x))
+    regressor = MLPRegressor(
+        hidden_layer_sizes=HIDDEN, alpha=1e-3, batch_size=batch, random_state=0
+    )
+    epochs = min(_MAX_UPDATES * batch // len(x) + 1, 600)
+    offset, done = float(np.average(y, weights=weight)), 0.0
+    y = (y - offset).astype(np.float32)
+    with threadpool_limits(1):
+        for epoch in range(1, epochs + 1):
+            regressor.partial_fit(x, y, sample_weight=weight.astype(np.float32))
+            # The step size falls to zero at whichever comes first, the last epoch or the deadline.
+            done = max(epoch / epochs, 1 - (deadline - time.monotonic()) / seconds)
+            if done >= 1:
+                break
+            regressor._optimizer.learning_rate_init = 4e-3 * (1 - done) ** 1.5
+    (first, second, last), offsets = regressor.coefs_, regressor.intercepts_
+    first = first / scale[:, None]
+    kernel_offsets = first[numeric:] + offsets[0] - mean @ first
+    parts = first[:pairs], first[pairs:numeric], kernel_offsets, second, offsets[1], last[:, 0]
+    return Network(*(np.asarray(each, np.float32) for each in (*parts, offsets[2][0] + offset)))
+
+
+def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[float]":
+    picks = (
+        model.choose(job.op.case(shape, job.dtype).problem).kernel.name for shape in table.index
+    )
+    times = [
+        table.at[s, k] if k in table else np.nan for s, k in zip(table.index, picks, strict=True)
+    ]
+    return pd.Series(times, table.index, float)
+
+
+def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -> Model:
+    """A new model, unless it is worse than `incumbent` on the held-out shapes: then that one's
+    kernels and predictions are kept, so that a short tune never slows anything."""
+    op, device, dtype = job
+    table = cost_table(rows)
+    # Only kernels timed on wide shapes have been verified in every variant.
+    wide = table.loc[table.index.isin(rows["shape"][~rows["narrow"].astype(bool)])].dropna(
+        axis=1, how="all"
+    )
+    if len(wide) < 2:
+        raise DeviceError(f"no {job} kernel could be timed on {device.id}; see `isaac devices`")
+    held_out = wide.loc[[shape for shape in wide.index if is_held_out(shape)]]
+    if len(held_out) in (0, len(wide)):
+        held_out = wide.iloc[:1]
+    training = table.drop(held_out.index)[wide.columns].dropna(how="all")
+    fallback = Model.analytical(op, device, dtype).fallback
+    names = choose_portfolio(
+        training.loc[training.index.isin(wide.index)], PORTFOLIO, _MIN_GAIN, [fallback.name]
+    )
+    kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
+    model = Model(kernels, _train(job, kernels, training, seconds), fallback, "tuned")
+
+    # A pick that was too hopeless to time counts as the slowest that was timed.
+    slowest = held_out.max(axis=1)
+    picked = _picked_times(job, model, held_out).fillna(slowest)
+    kept_previous = False
+    if incumbent:
+        previous = _picked_times(job, incumbent, held_out)
+        known = previous.notna()
+        if known.mean() < _MIN_COVERAGE or geomean(previous[known]) < geomean(picked[known]):
+            model = Model(incumbent.kernels, incumbent.network, fallback, "tuned")
+            picked, kept_previous = previous.fillna(picked), True
+    single = min(geomean(held_out[name].fillna(slowest)) for name in held_out)
+    score = Score(len(held_out), geomean(held_out.min(axis=1) / picked), single / geomean(picked))
+    model.header = {
+        "op": op.name,
+        "dtype": dtype,
+        "device": asdict(device),
+        "revisions": op.revisions(),
+        "shapes": len(table),
+        "kept_previous": kept_previous,
+        "score": score._asdict(),
+    }
+    return model

@@ -1,0 +1,111 @@
+"""Compiles, verifies and times candidates, none of which can take the tuner down."""
+
+import queue
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Self
+
+import joblib
+
+from isaac_py.core.device import Device
+from isaac_py.core.family import Kernel
+from isaac_py.core.launch import Source
+from isaac_py.runtime.cache import entry_path
+from isaac_py.tuning import tasks
+from isaac_py.tuning.tasks import Job, Timing
+from isaac_py.tuning.worker import Worker, WorkerError
+
+Reject = Callable[[str, str], None]  # told a kernel's name, and why it is out
+
+
+class Lab:
+    def __init__(
+        self, device: Device, compile_timeout_s: float = 60.0, run_timeout_s: float = 30.0
+    ) -> None:
+        self._device = device
+        self._compile_timeout_s, self._run_timeout_s = compile_timeout_s, run_timeout_s
+        self._runner = Worker()
+        self._compilers = [Worker() for _ in range(min(joblib.cpu_count(), 32))]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for compiler in self._compilers:
+            self._idle.put(compiler)
+        self._threads = ThreadPoolExecutor(len(self._compilers))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in (self._runner, *self._compilers):
+            worker.stop()
+
+    def _compile(self, source: Source) -> None:
+        if entry_path(source, self._device).exists():
+            return
+        compiler = self._idle.get()
+        try:
+            compiler.call(self._compile_timeout_s, tasks.compile_source, source, self._device)
+        finally:
+            self._idle.put(compiler)
+
+    def qualify(
+        self, job: Job, kernels: Sequence[Kernel], narrow: bool, deadline: float, reject: Reject
+    ) -> Iterator[Kernel]:
+        """Compiles on all cores, and yields the kernels that give right answers, in order. Past
+        the deadline nothing new is compiled, provided that one kernel has been yielded."""
+        builds: dict[str, Future[None]] = {}
+        needs: dict[str, set[str]] = {kernel.name: set() for kernel in kernels}
+        for kernel in kernels:
+            for case in job.op.probes(job.dtype, narrow):
+                for schedule in tasks.schedules(case, kernel):
+                    for source in (launch.source for launch in schedule.launches):
+                        needs[kernel.name].add(source.identity)
+                        if source.identity not in builds:
+                            builds[source.identity] = self._threads.submit(self._compile, source)
+        found = False
+        try:
+            for kernel in kernels:
+                if found and time.monotonic() > deadline:
+                    return
+                try:
+                    for identity in needs[kernel.name]:
+                        builds[identity].result()
+                    arguments = job, kernel.name, narrow
+                    fault = self._runner.call(self._run_timeout_s, tasks.verify, *arguments)
+                except WorkerError as error:
+                    fault = str(error)
+                if fault:
+                    reject(kernel.name, fault)
+                elif needs[kernel.name]:  # no probe reaches the others, so nothing vouches for them
+                    found = True
+                    yield kernel
+        finally:
+            # A compiler that is still at work would slow the timings of a CPU.
+            for build in [build for build in builds.values() if not build.cancel()]:
+                with suppress(WorkerError):
+                    build.result()
+
+    def time(
+        self,
+        job: Job,
+        shape: str,
+        names: list[str],
+        reject: Reject,
+        rivals: Sequence[str] = (),
+        effort: int = 1,
+    ) -> list[Timing]:
+        """Kernels that are hopeless beside `rivals` are left out."""
+        try:
+            arguments = job, shape, names, list(rivals), effort
+            return self._runner.call(
+                self._run_timeout_s + len(names), tasks.time_kernels, *arguments
+            )
+        except WorkerError as error:
+            if "OUT_OF_MEMORY" in str(error):
+                return []  # the shape's fault, not a kernel's
+            if len(names) == 1:
+                reject(names[0], f"on {shape}, {error}")
+                return []
+        return [t for name in names for t in self.time(job, shape, [name], reject, rivals, effort)]

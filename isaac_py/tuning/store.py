@@ -1,0 +1,138 @@
+"""A job's timings on disk: a folder of files that are each written whole, so none needs repair."""
+
+import time
+import uuid
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from isaac_py.core.archive import read_archive, write_archive
+from isaac_py.core.errors import IsaacWarning
+from isaac_py.core.paths import user_folder
+from isaac_py.tuning.tasks import Job, Timing
+
+FORMAT = 1
+_FLUSH_EVERY_S = 2.0
+# A time of NaN records that a kernel was illegal or hopeless on a shape, so it is not tried again.
+_COLUMNS = {
+    "shape": str,
+    "narrow": bool,
+    "kernel": str,
+    "revision": str,
+    "us": "float32",
+    "launches": "int8",
+}
+_TEXT = [name for name, kind in _COLUMNS.items() if kind is str]
+
+
+def timings_folder(job: Job) -> Path:
+    return user_folder("timings") / job.device.key / f"{job.op.name}-{job.dtype}"
+
+
+def write_timings(path: Path, job: Job, rows: pd.DataFrame, rejected: dict[str, list[str]]) -> None:
+    arrays = {
+        name: rows[name].to_numpy(kind) for name, kind in _COLUMNS.items() if name not in _TEXT
+    }
+    for name in _TEXT:
+        codes, values = pd.factorize(rows[name])
+        arrays |= {name: codes.astype(np.int32), f"{name}_values": np.array(values.tolist(), str)}
+    header = {
+        "op": job.op.name,
+        "dtype": job.dtype,
+        "device": asdict(job.device),
+        "rejected": rejected,
+    }
+    write_archive(path, "timings", FORMAT, header, arrays)
+
+
+def read_timings(path: Path) -> tuple[dict, pd.DataFrame]:  # type: ignore[type-arg]
+    header, arrays = read_archive(path, "timings", FORMAT)
+    for name in _TEXT:
+        arrays[name] = arrays[f"{name}_values"].astype(object)[arrays[name]]
+    return header, pd.DataFrame({name: arrays[name] for name in _COLUMNS})
+
+
+class TimingStore:
+    """Rows whose family has been edited since are kept on disk, but do not count."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._folder = job, timings_folder(job)
+        self._revisions = job.op.revisions()
+        self._frames = [pd.DataFrame(columns=list(_COLUMNS))]
+        self._files: list[Path] = []
+        self._pending: list[tuple[object, ...]] = []
+        self._rejected: dict[str, list[str]] = {}  # by kernel: its revision, and why
+        self._flushed_at = time.monotonic()
+        for path in sorted(self._folder.glob("*.npz")):
+            try:
+                header, rows = read_timings(path)
+            except ValueError as error:
+                warnings.warn(f"{error}; its timings are left out", IsaacWarning, stacklevel=2)
+                continue
+            self._frames.append(rows)
+            self._files.append(path)
+            self._rejected |= header["rejected"]
+        self.tried: dict[str, set[str]] = {}
+        rows = self.rows()
+        for shape, kernel in zip(rows["shape"].tolist(), rows["kernel"].tolist(), strict=True):
+            self.tried.setdefault(shape, set()).add(kernel)
+
+    def _revision(self, kernel: str) -> str:
+        return self._revisions.get(kernel.partition(" ")[0], "")
+
+    @property
+    def rejected(self) -> dict[str, str]:
+        return {
+            k: why for k, (revision, why) in self._rejected.items() if revision == self._revision(k)
+        }
+
+    def reject(self, kernel: str, why: str) -> None:
+        self._rejected[kernel] = [self._revision(kernel), why]
+
+    def add(self, shape: str, narrow: bool, tried: list[str], timings: list[Timing]) -> None:
+        found = {timing.kernel: timing[1:] for timing in timings}
+        for name in tried:
+            self._pending.append(
+                (shape, narrow, name, self._revision(name), *found.get(name, (np.nan, 0)))
+            )
+        self.tried.setdefault(shape, set()).update(tried)
+        if time.monotonic() > self._flushed_at + _FLUSH_EVERY_S:
+            self.flush()
+
+    def flush(self) -> None:
+        self._frames.append(pd.DataFrame(self._pending, columns=list(_COLUMNS)))
+        self._pending, self._flushed_at = [], time.monotonic()
+        self._write(self._frames[-1])
+
+    def _write(self, rows: pd.DataFrame) -> None:
+        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.npz"
+        write_timings(path, self._job, rows, self._rejected)
+        self._files.append(path)
+
+    def compact(self) -> None:
+        """Merge the files that this store has read or written into one."""
+        self.flush()
+        merged, self._files = self._files, []
+        self._write(self._all_rows())
+        for path in merged:
+            path.unlink(missing_ok=True)
+
+    def _all_rows(self) -> pd.DataFrame:
+        pending = pd.DataFrame(self._pending, columns=list(_COLUMNS))
+        frames = [frame for frame in (*self._frames, pending) if len(frame)] or [pending]
+        return pd.concat(frames, ignore_index=True).drop_duplicates(_TEXT, keep="last")
+
+    def rows(self) -> pd.DataFrame:
+        return current_rows(self._job, self._all_rows(), set(self.rejected))
+
+
+def current_rows(job: Job, rows: pd.DataFrame, rejected: set[str]) -> pd.DataFrame:
+    """The rows of kernels that exist, are sound, and have not been edited since."""
+    kernels = (
+        job.op.kernel(name, job.device, job.dtype) for name in set(rows["kernel"]) - rejected
+    )
+    revisions = {kernel.name: kernel.revision() for kernel in kernels if kernel}
+    return rows[rows["kernel"].map(revisions).astype(object) == rows["revision"].astype(object)]

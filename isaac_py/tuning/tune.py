@@ -1,0 +1,72 @@
+"""A whole tune: measure each job, then fit and install the models side by side."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+
+from isaac_py.predictor.catalogue import find_model, user_model_path
+from isaac_py.runtime.dispatch import forget_prepared_calls
+from isaac_py.tuning.fit import fit
+from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.search import measure
+from isaac_py.tuning.store import TimingStore
+from isaac_py.tuning.tasks import Job
+
+_FIT_SHARE, _MAX_FIT_S = 0.12, 40.0
+_WRAP_UP_S = 2.0  # loading scikit-learn, scoring and saving
+
+
+class Outcome(NamedTuple):
+    job: Job
+    kernels: int
+    shapes: int
+    share_of_best: float
+    gain_over_single: float
+    kept_previous: bool
+    rejected: dict[str, str]
+    path: Path
+
+
+def measure_jobs(
+    jobs: Sequence[Job], lab: Lab, deadline: float, progress: Callable[[str], None]
+) -> list[TimingStore]:
+    stores = []
+    for done, job in enumerate(jobs):
+        stores.append(TimingStore(job))
+        stores[-1].flush()  # an unwritable folder fails now, not after the measuring
+        seconds = (deadline - time.monotonic()) / (len(jobs) - done)
+        measure(job, lab, stores[-1], seconds, lambda text: progress(f"{job}: {text}"))  # noqa: B023
+        stores[-1].compact()
+    return stores
+
+
+def tune(jobs: Sequence[Job], budget_s: float, progress: Callable[[str], None]) -> list[Outcome]:
+    """The jobs share one device, and the budget."""
+    end = time.monotonic() + budget_s
+    processes = min(len(jobs), joblib.cpu_count())
+    rounds = -(-len(jobs) // processes)
+    fit_s = min(_FIT_SHARE * budget_s / rounds, _MAX_FIT_S)
+    with Lab(jobs[0].device) as lab:
+        stores = measure_jobs(jobs, lab, end - rounds * (fit_s + _WRAP_UP_S), progress)
+    progress("fitting")
+    models = joblib.Parallel(processes)(
+        joblib.delayed(fit)(job, store.rows(), find_model(*job), fit_s)
+        for job, store in zip(jobs, stores, strict=True)
+    )
+    outcomes = []
+    for job, store, model in zip(jobs, stores, models, strict=True):
+        model.save(path := user_model_path(*job))
+        header, score = model.header, model.header["score"]
+        figures = (
+            len(model.kernels),
+            header["shapes"],
+            score["share_of_best"],
+            score["gain_over_single"],
+        )
+        outcomes.append(Outcome(job, *figures, header["kept_previous"], store.rejected, path))
+    find_model.cache_clear()
+    forget_prepared_calls()
+    return outcomes
