@@ -62,7 +62,7 @@ class Launch(NamedTuple):
     sizes: tuple[int, ...]
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
     cluster: int = 1
-    tensor_maps: tuple[TensorMap, ...] = ()
+    tensor_maps: tuple[TensorMap | None, ...] = ()  # None for one that this launch does not use
 
 
 @dataclass(slots=True)

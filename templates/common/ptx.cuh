@@ -25,6 +25,16 @@ DEVICE void load_matrices(u32 (&to)[4], u32 from) {
                      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
 }
 
+// The 16 bytes that start `shift` bytes, a multiple of UNIT, into two consecutive vectors.
+template <int UNIT>
+DEVICE uint4 shifted(uint4 low, uint4 high, int shift) {
+    u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    UNROLLED for (int w = 0; w < 6; ++w) words[w] = shift & 8 ? words[w + 2] : words[w];
+    if (UNIT < 8) UNROLLED for (int w = 0; w < 5; ++w) words[w] = shift & 4 ? words[w + 1] : words[w];
+    if (UNIT < 4) UNROLLED for (int w = 0; w < 4; ++w) words[w] = __funnelshift_r(words[w], words[w + 1], shift * 8);
+    return make_uint4(words[0], words[1], words[2], words[3]);
+}
+
 // A barrier for some of a block's warps. Number 0 is __syncthreads's.
 DEVICE void sync_threads(int number, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");

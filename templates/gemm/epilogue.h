@@ -12,6 +12,10 @@ typedef struct {
 #define ELEMENT(type, name, place, r, c) \
     MATRIX(type, name, place)[(r) * args->name##_row + (c) * args->name##_col]
 
+// In a tensor map, a batch axis that is broadcast has length 1.
+#define BATCH_COORDINATES(name, place) \
+    (args->name##_inner ? (int)(place).inner : 0), (args->name##_outer ? (int)(place).outer : 0)
+
 DEVICE Place batch_place(const Args* args, i64 batch) {
     Place place;
     place.batch = place.inner = batch;

@@ -51,18 +51,13 @@ struct LineLoader {
         char* first = tile + line() * PITCH + offset();
         __syncwarp();
         UNROLLED for (int j = 0; j < TURNS; ++j) {
-            uint4 shifted[LINE_TURNS];
+            uint4 moved[LINE_TURNS];
             UNROLLED for (int i = 0; i < LINE_TURNS; ++i) {
                 const uint4* from = (const uint4*)(first + i * LINE_STEP * PITCH) + j * LANES;
-                const uint4 low = from[0], high = from[1];
-                u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-                UNROLLED for (int w = 0; w < 6; ++w) words[w] = shift & 8 ? words[w + 2] : words[w];
-                if (INPUT_BYTES < 8) UNROLLED for (int w = 0; w < 5; ++w) words[w] = shift & 4 ? words[w + 1] : words[w];
-                if (INPUT_BYTES < 4) UNROLLED for (int w = 0; w < 4; ++w) words[w] = __funnelshift_r(words[w], words[w + 1], shift * 8);
-                shifted[i] = make_uint4(words[0], words[1], words[2], words[3]);
+                moved[i] = shifted<INPUT_BYTES>(from[0], from[1], shift);
             }
             __syncwarp();
-            UNROLLED for (int i = 0; i < LINE_TURNS; ++i) ((uint4*)(first + i * LINE_STEP * PITCH))[j * LANES] = shifted[i];
+            UNROLLED for (int i = 0; i < LINE_TURNS; ++i) ((uint4*)(first + i * LINE_STEP * PITCH))[j * LANES] = moved[i];
         }
     }
 };

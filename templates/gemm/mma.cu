@@ -9,8 +9,6 @@
 {% include "gemm/mma_atoms.cuh" %}
 {% include "gemm/tile_store.cuh" %}
 
-constexpr int A_PITCH = A_K_MAJOR ? A_PITCH_K : A_PITCH_MN;
-constexpr int B_PITCH = B_K_MAJOR ? B_PITCH_K : B_PITCH_MN;
 constexpr int FRAGMENTS_M = TILE_M / WARPS_M / 16, FRAGMENTS_N = TILE_N / WARPS_N / 16;
 constexpr int SUM_PITCH = TILE_N + 8;
 using ALoader = LineLoader<A_K_MAJOR, TILE_M, A_PITCH>;

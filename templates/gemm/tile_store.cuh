@@ -58,6 +58,15 @@ DEVICE void store_rows(const Args* args, const Place& place, const ACC* sums, i6
 template <int COLS, int PITCH, int TEAM>
 DEVICE void store_tile(const Args* args, const Place& place, const ACC* sums, i64 row, i64 col,
                        int first, int end, int thread) {
+#if SWAP
+    // The problem was transposed, so the result's contiguous axis runs down the tile.
+    if (!args->partial_pitch) {
+        const int cols = MIN(args->n - col, COLS);
+        ROLLED for (int r = first + thread % 16; r < end; r += 16)
+            ROLLED for (int c = thread / 16; c < cols; c += TEAM / 16) store_result(args, place, row + r, col + c, sums[r * PITCH + c]);
+        return;
+    }
+#endif
     const bool whole_vectors = args->n % 4 == 0 || col + COLS <= args->n;
     if (args->partial_pitch || (args->out_aligned && whole_vectors))
         store_rows<4, COLS, PITCH, TEAM>(args, place, sums, row, col, first, end, thread);
@@ -70,8 +79,8 @@ DEVICE bool splits_in_cluster(const Args* args) {
 }
 
 // Stores a block's whole tile. Where the blocks of a cluster each hold a share of K, each adds up
-// and stores some of the rows. Then every thread of the block, in the team or not, must pass the
-// cluster's barrier twice, as the team does here.
+// and stores some of the rows. Threads outside the team must exit, which excuses them from the
+// cluster's barrier.
 template <int PITCH, int TEAM>
 DEVICE void finish_tile(const Args* args, const Place& place, ACC* sums, int thread) {
     int first = 0, end = MIN(args->m - place.row, TILE_M);

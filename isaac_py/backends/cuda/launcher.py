@@ -96,8 +96,8 @@ def bind(
     stream = schedule.slots  # a call's values end with the stream; the constants follow them
     order = [stream + 1, stream, stream + 2]
     for tensor in launch.tensor_maps:
-        constants.append(_encode(tensor, context))
-        order += tensor.slot, stream + len(constants)
+        constants.append(_encode(tensor, context) if tensor else b"")
+        order += tensor.slot if tensor else 0, stream + len(constants)
     scalar_format, scalar_slots = scalar_layout(launch, schedule)
     order += *launch.pointers, *scalar_slots, stream + 3
     pick = itemgetter(*order)

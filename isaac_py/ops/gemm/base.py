@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, accumulator
@@ -25,13 +25,26 @@ _SIZES = (
 )
 
 
+class Extras(NamedTuple):
+    """Values for the arguments that a family adds to the common ones."""
+
+    pointers: tuple[int, ...] = ()
+    sizes: tuple[int, ...] = ()
+    tensor_maps: tuple[TensorMap | None, ...] = ()
+
+
+_NO_EXTRAS, _NO_MORE = Extras(), Signature((), ())
+
+
 def gemm_source(
-    template: str, dtype: str, constants: dict[str, Any], tensor_maps: tuple[str, ...] = ()
+    template: str, dtype: str, constants: dict[str, Any], more: Signature = _NO_MORE
 ) -> Source:
     scalar = "float64" if dtype == "float64" else "float32"
-    signature = Signature(
-        (*_MATRICES, "partials"), _SIZES, (("alpha", scalar), ("beta", scalar)), tensor_maps
+    pointers, scalars = (
+        (*_MATRICES, "partials", *more.pointers),
+        (("alpha", scalar), ("beta", scalar)),
     )
+    signature = Signature(pointers, _SIZES + more.sizes, scalars, more.tensor_maps)
     types = {"input": dtype, "acc": accumulator(dtype), "output": result_dtype(dtype)}
     named: dict[str, int | str] = {role: C_TYPE[name] for role, name in types.items()}
     named |= {"input_bytes": ITEMSIZE[dtype], "integer": int(dtype not in FLOATS), "repairs": 0}
@@ -65,35 +78,44 @@ class GemmFamily(Family[Gemm]):
         """Whether a sum that is not finite must be redone with plain arithmetic."""
         return False
 
-    def derived(self) -> dict[str, int]:
+    @property
+    def batches_a_block(self) -> int:
+        return 1
+
+    @property
+    def tile_rows_together(self) -> int:
+        """The size of a cluster whose blocks take consecutive tiles of one column."""
+        return 1
+
+    @abstractmethod
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         """Constants for the template, beyond the parameters and the layout."""
-        return {}
 
     def tiling_with(self, **facts: Any) -> Tiling:
-        rows, cols, depth = self.tile
-        step_bytes = (rows + cols) * depth * ITEMSIZE[self.dtype]
-        finish_bytes = rows * cols * ITEMSIZE[result_dtype(self.dtype)]
-        return Tiling((1, *self.tile), 2.0 * rows * cols * depth, step_bytes, finish_bytes, **facts)
+        (rows, cols, depth), batches = self.tile, self.batches_a_block
+        step_bytes = batches * (rows + cols) * depth * ITEMSIZE[self.dtype]
+        finish_bytes = batches * rows * cols * ITEMSIZE[result_dtype(self.dtype)]
+        flops = 2.0 * batches * rows * cols * depth
+        return Tiling((batches, *self.tile), flops, step_bytes, finish_bytes, **facts)
 
     @cached_property
     def _sources(self) -> dict[tuple[bool, bool], Source]:
         return {}
 
-    def source(self, problem: Gemm, tensor_maps: tuple[str, ...] = ()) -> Source:
-        layout = problem.a_k_major, problem.b_k_major
+    def source(self, a_k_major: bool, b_k_major: bool, more: Signature = _NO_MORE) -> Source:
+        layout = a_k_major, b_k_major
         if layout not in self._sources:
             # How far K is split is an argument, so kernels that differ only there share a binary.
             constants = {k: v for k, v in self.parameters.items() if not k.startswith("split_")}
             constants |= dict(zip(("tile_m", "tile_n", "tile_k"), self.tile, strict=True))
-            constants |= {"a_k_major": layout[0], "b_k_major": layout[1], "threads": self.threads}
-            constants |= {"repairs": self.repairs, **self.derived()}
-            self._sources[layout] = gemm_source(
-                self.templates[0], self.dtype, constants, tensor_maps
-            )
+            constants |= {"a_k_major": a_k_major, "b_k_major": b_k_major, "threads": self.threads}
+            constants |= {"repairs": self.repairs, **self.derived(*layout)}
+            self._sources[layout] = gemm_source(self.templates[0], self.dtype, constants, more)
         return self._sources[layout]
 
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
-        self.enqueue_tiles(problem, split, schedule, self.source(problem))
+        source = self.source(problem.a_k_major, problem.b_k_major)
+        self.enqueue_tiles(problem, split, schedule, source)
 
     def enqueue_tiles(
         self,
@@ -104,17 +126,17 @@ class GemmFamily(Family[Gemm]):
         *,
         shared_bytes: int = 0,
         max_cluster: int = 1,
-        grid: tuple[int, int] | None = None,
-        tensor_maps: tuple[TensorMap, ...] = (),
+        resident_blocks: int | None = None,
+        extras: Extras = _NO_EXTRAS,
     ) -> None:
         """Shares of K meet inside a cluster if there are at most `max_cluster`, and otherwise in
-        scratch memory. `grid` overrides the number of blocks and the cluster size."""
+        scratch memory. With `resident_blocks`, no more are launched, and each takes many tiles."""
         rows, cols, depth = self.tile
         m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
         pitch = round_up(n, 4)
         share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
-        if split > max_cluster:  # scratch memory stays below the size of the operands
-            split = max(min(split, int(problem.nbytes) // share_bytes), max_cluster)
+        if split > max_cluster:  # partial sums stay within half the size of the operands
+            split = max(min(split, int(problem.nbytes) // (2 * share_bytes)), max_cluster)
         k_share = round_up(ceil_div(k or 1, split), depth)
         split = ceil_div(k or 1, k_share)
         in_scratch = split > max_cluster
@@ -122,7 +144,7 @@ class GemmFamily(Family[Gemm]):
         c, bias = problem.c or out, problem.bias or out
         partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
         pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
-        tiles_m, tiles_n = ceil_div(m, rows), ceil_div(n, cols)
+        tiles_m, tiles_n = round_up(ceil_div(m, rows), self.tile_rows_together), ceil_div(n, cols)
         sizes = (
             *(m, n, k, batches, problem.inner_batches, tiles_m, tiles_n),
             *(split, k_share, pitch * in_scratch),
@@ -131,10 +153,16 @@ class GemmFamily(Family[Gemm]):
             ACTIVATIONS.index(problem.activation),
             *problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:],
         )
-        blocks, cluster = grid or (batches * tiles_m * tiles_n * split, 1 if in_scratch else split)
+        blocks = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n * split
+        cluster = self.tile_rows_together
+        if split > 1 and not in_scratch:
+            cluster = split
+        elif resident_blocks:
+            blocks = min(blocks, resident_blocks)
+        arguments = pointers + extras.pointers, sizes + extras.sizes
         schedule.launches.append(
             Launch(
-                source, blocks, self.threads, pointers, sizes, shared_bytes, cluster, tensor_maps
+                source, blocks, self.threads, *arguments, shared_bytes, cluster, extras.tensor_maps
             )
         )
         if in_scratch:

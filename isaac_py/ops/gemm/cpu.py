@@ -60,7 +60,7 @@ class Cpu(GemmFamily):
             and (self.register_rows + 1) * self.register_vectors < registers
         )
 
-    def derived(self) -> dict[str, int]:
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         return {"lanes": self._lanes}
 
     def tiling(self) -> Tiling:

@@ -129,12 +129,11 @@ class Mma(GemmFamily):
     def accepts(self, problem: Gemm) -> bool:
         return problem.has_unit_strides and problem.k >= (MIN_SPLIT_FLOAT_K if self.repairs else 1)
 
-    def derived(self) -> dict[str, int]:
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         warps = dict(zip(("warps_m", "warps_n", "warps_k"), _WARPS[self.tile[:2]], strict=True))
         pitches = {
-            f"{name}_pitch_{'k' if k_major else 'mn'}": self._pitch(extent, k_major)
-            for name, extent in (("a", self.tile_m), ("b", self.tile_n))
-            for k_major in (False, True)
+            "a_pitch": self._pitch(self.tile_m, a_k_major),
+            "b_pitch": self._pitch(self.tile_n, b_k_major),
         }
         return {**warps, **pitches, "resident": min(self._resident, 512 // self.threads)}
 
@@ -152,7 +151,7 @@ class Mma(GemmFamily):
             problem,
             split,
             schedule,
-            self.source(problem),
+            self.source(problem.a_k_major, problem.b_k_major),
             shared_bytes=self._shared_bytes[problem.a_k_major, problem.b_k_major],
             max_cluster=MAX_CLUSTER if self.device.has_clusters else 1,
         )

@@ -18,6 +18,9 @@ from isaac_py.ops.gemm.problem import result_dtype
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.gemm.shapes import as_gemm
 from isaac_py.ops.gemm.tiled import Tiled
+from isaac_py.ops.gemm.direct import Direct
+from isaac_py.ops.gemm.wgmma import Wgmma
+from isaac_py.ops.gemm.wgmma_split import WgmmaSplit
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 _SHAPE = r"(?:(\d{1,12})x)?(\d{1,12})x(\d{1,12})x(\d{1,12})([nt]{2})?"
@@ -40,7 +43,7 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
 class GemmOp(Op):
     name = "gemm"
     dtypes = (*FLOATS, "int8")
-    families = (Tiled, Cpu, Mma)
+    families = (Tiled, Cpu, Direct, Mma, Wgmma, WgmmaSplit)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str, fused: bool = False) -> Case:

@@ -90,6 +90,13 @@ class Gemm:
     def has_unit_strides(self) -> bool:
         return (self.a.col == 1 or self.a.row == 1) and (self.b.col == 1 or self.b.row == 1)
 
+    def transposed(self) -> "Gemm":
+        """The same work, seen as out.T = b.T @ a.T."""
+        sizes = self.batches // self.inner_batches, self.inner_batches, self.n, self.m, self.k
+        matrices = self.b.transposed(), self.a.transposed(), self.out.transposed()
+        c, bias = (each and each.transposed() for each in (self.c, self.bias))
+        return Gemm(self.dtype, sizes, matrices, c, bias, self.activation)
+
     def with_operands(self, a: Matrix, b: Matrix) -> "Gemm":
         sizes = self.batches // self.inner_batches, self.inner_batches, self.m, self.n, self.k
         return Gemm(self.dtype, sizes, (a, b, self.out), self.c, self.bias, self.activation)

@@ -78,11 +78,9 @@ def as_gemm(
     a, b, out, *added = [
         _matrix(arrays[i], batch_strides[i], *sizes[i], *strides[i]) for i in range(len(arrays))
     ]
-    if out.row == 1 and out.col != 1:
-        # Kernels write along rows, so a column-major result is computed as b.T @ a.T.
-        a, b, out, *added = [each.transposed() for each in (b, a, out, *added)]
-        m, n = n, m
     c = added.pop(0) if has_c else None
     outer, inner = (1, 1, *batch)[-2:]
     bias = added[0] if added else None
-    return Gemm(arrays[0][1].dtype, (outer, inner, m, n, k), (a, b, out), c, bias, activation)
+    problem = Gemm(arrays[0][1].dtype, (outer, inner, m, n, k), (a, b, out), c, bias, activation)
+    # Kernels write along rows.
+    return problem.transposed() if out.row == 1 and out.col != 1 else problem

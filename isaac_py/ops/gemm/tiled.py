@@ -81,8 +81,8 @@ class Tiled(GemmFamily):
             <= 4 * min(self.thread_rows, self.thread_cols)
         )
 
-    def derived(self) -> dict[str, int]:
-        return {"resident": min(self._resident, 2)}
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
+        return {"resident": min(self._resident, 3)}
 
     def tiling(self) -> Tiling:
         products = self.thread_rows * self.thread_cols

@@ -1,0 +1,169 @@
+"""What the two Hopper families share: the ring's size, tensor maps and the persistent grid."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from isaac_py.core.dtypes import ITEMSIZE
+from isaac_py.core.family import Tiling
+from isaac_py.core.launch import Schedule, Source, TensorMap
+from isaac_py.core.operand import VECTOR_BYTES
+from isaac_py.ops.gemm.base import MAX_CLUSTER, Extras, GemmFamily
+from isaac_py.ops.gemm.problem import Gemm, Matrix, result_dtype
+
+_MAX_STAGES = 12
+_WARP_STAGING_BYTES = 4096
+_BARRIER_BYTES = 16 * _MAX_STAGES
+_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
+# The kernels count rows, columns and K in 32 bits.
+_MAX_EXTENT = (1 << 31) - (1 << 10)
+_MAX_STRIDE_BYTES = 1 << 40
+
+
+def tensor_map(
+    problem: Gemm, matrix: Matrix, rows: int, cols: int, itemsize: int, box: tuple[int, int]
+) -> TensorMap | None:
+    """A map of a matrix whose rows are contiguous, if TMA can address it. `box` is a number of
+    columns, then of rows."""
+    slot, misalignment, outer, inner, row, col = matrix
+    if col != 1 or misalignment or (not row and rows > 1) or min(outer, inner, row) < 0:
+        return None
+    if (outer | inner | row) * itemsize % VECTOR_BYTES or (
+        outer | inner | row
+    ) * itemsize >= _MAX_STRIDE_BYTES:
+        return None
+    inners = problem.inner_batches
+    shape = cols, rows, inners if inner else 1, problem.batches // inners if outer else 1
+    strides = row * itemsize or 16, inner * itemsize or 16, outer * itemsize or 16
+    return TensorMap(slot, itemsize, shape, strides, (*box, 1, 1), box[0] * itemsize)
+
+
+@dataclass(frozen=True)
+class HopperFamily(GemmFamily):
+    tile_m: int
+    tile_n: int
+    resident: int  # with 2, one block's start and stores overlap the other's products
+    pair: int
+    split_k: int
+
+    @abstractmethod
+    def stage_bytes(self, b_k_major: bool) -> int: ...
+
+    @property
+    def transposes(self) -> bool:
+        """Whether the kernel computes b.T @ a.T."""
+        return False
+
+    @property
+    def consumers(self) -> int:
+        return min(self.tile_m // 64, 2)
+
+    @cached_property
+    def threads(self) -> int:
+        return 128 * (1 + self.consumers)
+
+    @property
+    def tile_rows_together(self) -> int:
+        return self.pair
+
+    @cached_property
+    def _box_cols(self) -> int:
+        wide = ITEMSIZE[result_dtype(self.dtype)] == 2 and self.tile_n % 64 == 0
+        return 64 if wide else min(self.tile_n, 32)
+
+    @cached_property
+    def _memory(self) -> dict[bool, tuple[int, int]]:
+        """Stages and bytes of shared memory, by whether B is K-major."""
+        share = (self.device.shared_bytes + _RESERVED_BYTES) // self.resident - _RESERVED_BYTES
+        fixed = 4 * self.consumers * _WARP_STAGING_BYTES + _BARRIER_BYTES
+        sizes = {k_major: self.stage_bytes(k_major) for k_major in (False, True)}
+        stages = {key: min((share - fixed) // size, _MAX_STAGES) for key, size in sizes.items()}
+        return {key: (stages[key], stages[key] * sizes[key] + fixed) for key in sizes}
+
+    def fits(self, sum_registers: int) -> bool:
+        # A cluster adds its sums in the memory of the stages and of the warps' staging.
+        sums_bytes = self.tile_m * (self.tile_n + 8) * 4 + _BARRIER_BYTES
+        registers = min(65536 // (self.threads * self.resident) // 8 * 8, 232)
+        if (self.consumers, self.resident) == (2, 1):
+            registers = 232
+        return (
+            all(stages >= 3 and size >= sums_bytes for stages, size in self._memory.values())
+            and sum_registers + 40 <= registers
+            and (
+                self.pair == 1
+                or (self.split_k == self.resident == 1 and self.tile_m * self.tile_n >= 128 * 128)
+            )
+        )
+
+    def accepts(self, problem: Gemm) -> bool:
+        return problem.k > 0 and max(problem.extents) < _MAX_EXTENT
+
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
+        stages, stage_bytes = self._memory[b_k_major][0], self.stage_bytes(b_k_major)
+        return {
+            "swap": self.transposes,
+            "consumers": self.consumers,
+            "row_blocks": self.tile_m // 64 // self.consumers,
+            "stages": stages,
+            "stage_bytes": stage_bytes,
+            "box_cols": self._box_cols,
+        }
+
+    def tiling(self) -> Tiling:
+        tiling = self.tiling_with(
+            rate=self.dtype,
+            efficiency=min(1.0, (self.tile_n + 64) / 320 + 0.25 * (self.tile_m // 128))
+            * (0.97 + 0.01 * self.pair),
+            resident=self.resident,
+            max_split=self.split_k,
+        )
+        _, rows, cols, depth = tiling.tile
+        # TMA reads the cache faster than the estimate allows for, and pairs share their B.
+        step_bytes = self.stage_bytes(True) / (1 + self.pair / 2)
+        tile = (1, cols, rows, depth) if self.transposes else tiling.tile
+        return tiling._replace(tile=tile, step_bytes=step_bytes)
+
+    def out_map(self, problem: Gemm) -> TensorMap | None:
+        """None where the epilogue needs more than TMA's path has: a bias along the contiguous
+        axis, and relu."""
+        out, bias, rows, cols, box = (
+            problem.out,
+            problem.bias,
+            problem.m,
+            problem.n,
+            (self._box_cols, 16),
+        )
+        if self.transposes:
+            out, bias, rows, cols, box = (
+                out.transposed(),
+                bias and bias.transposed(),
+                cols,
+                rows,
+                box[::-1],
+            )
+        itemsize = ITEMSIZE[result_dtype(self.dtype)]
+        if problem.c or problem.activation not in (None, "relu") or (bias and bias[-2:] != (0, 1)):
+            return None
+        if cols * itemsize % VECTOR_BYTES:
+            return None
+        return tensor_map(problem, out, rows, cols, itemsize, box)
+
+    def enqueue_pipeline(
+        self,
+        problem: Gemm,
+        split: int,
+        schedule: Schedule,
+        source: Source,
+        b_k_major: bool,
+        extras: Extras,
+    ) -> None:
+        self.enqueue_tiles(
+            problem,
+            split,
+            schedule,
+            source,
+            shared_bytes=self._memory[b_k_major][1],
+            max_cluster=MAX_CLUSTER,
+            resident_blocks=self.device.units // self.pair * self.pair * self.resident,
+            extras=extras,
+        )

@@ -1,0 +1,84 @@
+"""Hopper's pipeline for 16-bit floats and int8. Operands that TMA cannot read are repacked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from isaac_py.core.device import Device
+from isaac_py.core.dtypes import ITEMSIZE
+from isaac_py.core.launch import Schedule, Signature, TensorMap
+from isaac_py.core.operand import round_up
+from isaac_py.ops.gemm import repack
+from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, Extras
+from isaac_py.ops.gemm.hopper import HopperFamily, tensor_map
+from isaac_py.ops.gemm.problem import Gemm, Matrix
+
+_MORE_ARGUMENTS = Signature((), ("out_mapped",), (), ("a_map", "b_map", "out_map"))
+_WIDTHS = {
+    64: (16, 32, 64, 96, 128, 192, 256),
+    128: (16, 32, 64, 96, 128, 160, 192, 224, 256),
+    256: (64, 96, 128),
+}
+
+
+@dataclass(frozen=True)
+class Wgmma(HopperFamily):
+    family = "wgmma"
+    templates = ("gemm/wgmma.cu", repack.TEMPLATE, COMBINE)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if device.arch != 90 or ITEMSIZE[dtype] > 2:
+            return {}
+        return {
+            "tile_m": tuple(_WIDTHS),
+            "tile_n": _WIDTHS[128],
+            "resident": (1, 2),
+            "pair": (1, 2),
+            "split_k": (1, 2, 4, MAX_CLUSTER, MAX_SPLIT),
+        }
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        small = [(64, 64, 2, 1, split) for split in (1, MAX_SPLIT)]
+        return [*small, (64, 128, 2, 1, 4), (128, 128, 1, 1, 1), (128, 256, 1, 2, 1)]
+
+    @cached_property
+    def tile(self) -> tuple[int, int, int]:
+        return self.tile_m, self.tile_n, 128 // ITEMSIZE[self.dtype]
+
+    def stage_bytes(self, b_k_major: bool) -> int:
+        return 128 * (self.tile_m + (self.tile_n if b_k_major else round_up(self.tile_n, 64)))
+
+    def valid(self) -> bool:
+        sums = self.tile_m * self.tile_n // (128 * self.consumers)
+        return self.tile_n in _WIDTHS[self.tile_m] and self.fits(sums)
+
+    def accepts(self, problem: Gemm) -> bool:
+        return super().accepts(problem) and repack.is_affordable(problem)
+
+    def _map(
+        self, problem: Gemm, lines: Matrix, extent: int, tile: int, blocks: int
+    ) -> TensorMap | None:
+        """`lines` is A or the transpose of B, so that K runs along its columns."""
+        itemsize, depth = ITEMSIZE[self.dtype], self.tile[2]
+        if lines.col == 1:
+            return tensor_map(problem, lines, extent, problem.k, itemsize, (depth, tile // blocks))
+        if itemsize == 1:
+            return None  # wgmma transposes only 16-bit values
+        return tensor_map(
+            problem, lines.transposed(), problem.k, extent, itemsize, (64, depth // blocks)
+        )
+
+    def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
+        operands = [problem.a, problem.b.transposed()]
+        geometry = (problem.m, self.tile_m, 1), (problem.n, self.tile_n, self.pair)
+        maps = [self._map(problem, operands[i], *geometry[i]) for i in (0, 1)]
+        if None in maps:
+            operands = repack.repack(problem, operands, [each is None for each in maps], schedule)
+            maps = [maps[i] or self._map(problem, operands[i], *geometry[i]) for i in (0, 1)]
+            problem = problem.with_operands(operands[0], operands[1].transposed())
+        out_map = self.out_map(problem)
+        source = self.source(operands[0].col == 1, operands[1].col == 1, _MORE_ARGUMENTS)
+        extras = Extras((), (out_map is not None,), (*maps, out_map))
+        self.enqueue_pipeline(problem, split, schedule, source, operands[1].col == 1, extras)
