@@ -7,7 +7,8 @@ devices:
     launch_us: 1.06
     gb_per_s: 3050
     tflops: &hopper
-      {fma: 62, fma64: 31, float16: 780, bfloat16: 780, float32: 130, float64: 62, int8: 1560}
+      {fma: 62, fma64: 31, float16: 780, bfloat16: 780, float32: 130, float64: 62, int8: 1560,
+       int1: 15700}
     models: {cuda: h100}
   - names: ["NVIDIA H200"]
     units: 132
@@ -21,18 +22,20 @@ estimates:
     units: 100
     launch_us: 1.5
     gb_per_s: 1200
-    tflops: {fma: 35, fma64: 4, float16: 220, bfloat16: 220, float32: 36, float64: 4, int8: 440}
+    tflops:
+      {fma: 35, fma64: 4, float16: 220, bfloat16: 220, float32: 36, float64: 4, int8: 440,
+       int1: 3500}
   gpu:
     units: 40
     launch_us: 5
     gb_per_s: 400
-    tflops: {fma: 10, fma64: 1, float64: 1}
+    tflops: {fma: 10, fma64: 1, float64: 1, int1: 80}
   cpu:
     units: 1
     vector_bytes: 32
     launch_us: 10
     gb_per_s: 10
-    tflops: {fma: 0.1, fma64: 0.05, float64: 0.05}
+    tflops: {fma: 0.1, fma64: 0.05, float64: 0.05, int1: 2.5}
 
 # Folders of models/ that stand in for a device with none of its own, best first.
 nearest:

@@ -48,8 +48,8 @@ def ceilings(device: Device) -> Ceilings:
     width = device.vector_bytes / entry["vector_bytes"] if "vector_bytes" in entry else 1
     rates = {name: tflops * 1e6 * scale * width for name, tflops in entry["tflops"].items()}
     if listed and device.backend == "opencl":
-        # OpenCL reaches no tensor cores.
-        rates = {"fma": rates["fma"], "float64": rates["fma64"]}
+        # OpenCL reaches no tensor cores. A popcount does the work of 32 FMAs, an eighth as often.
+        rates = {"fma": rates["fma"], "float64": rates["fma64"], "int1": 4 * rates["fma"]}
     return Ceilings(entry["launch_us"], entry["gb_per_s"] * 1e3 * scale, rates, bool(listed))
 
 

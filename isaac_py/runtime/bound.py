@@ -33,6 +33,13 @@ def schedule_launcher(planner: Planner, scratch_allocator: Callable[[int, Any], 
 
 
 def bind_call(planner: Planner, library: Library, place: Place, like: Any) -> BoundCall:
+    call, wrap = _bind_arrays(planner, library, place, like), planner.wrap
+    if wrap is None:
+        return call
+    return lambda arrays, values, scalars: wrap(call(arrays, values, scalars))
+
+
+def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) -> BoundCall:
     driver = planner.driver
     current_stream = library.stream_getter(place, driver)
     scratch_allocator = library.scratch_allocator(place, driver)

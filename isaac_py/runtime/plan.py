@@ -52,7 +52,7 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
     def planned(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != direct:
             outs = {} if out is None else {"out": out}
-            other, args, _, values = make_request(*args, **defaults | kwargs, **outs)
+            other, args, out, values = make_request(*args, **defaults | kwargs, **outs)
             if other != recipe:
                 return rebind((other, args, out, values))
         else:

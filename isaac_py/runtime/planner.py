@@ -26,6 +26,7 @@ class Planner:
         self.out = out
         self.results: list[Operand] = []
         self.in_place: tuple[int, ...] = ()  # inputs that may be the very same view as `out`
+        self.wrap: Callable[[Any], Any] | None = None  # turns the result into what is returned
         self.problems: list[tuple[Op, Problem]] = []
         self.schedule = Schedule(len(inputs), scalars)
 
