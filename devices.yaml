@@ -35,7 +35,7 @@ estimates:
     vector_bytes: 32
     launch_us: 10
     gb_per_s: 10
-    tflops: {fma: 0.1, fma64: 0.05, float64: 0.05, int1: 2.5}
+    tflops: {fma: 0.1, fma64: 0.05, float64: 0.05, int1: 0.8}
 
 # Folders of models/ that stand in for a device with none of its own, best first.
 nearest:

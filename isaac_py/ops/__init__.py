@@ -6,6 +6,7 @@ from isaac_py.core.op import Op
 
 OP_NAMES = [
     "gemm",
+    "xnor",
 ]
 
 

@@ -1,0 +1,1 @@
+"""Products and convolutions of signs, stored one bit each."""

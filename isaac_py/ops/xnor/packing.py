@@ -1,0 +1,150 @@
+"""Launches that move signs into and out of packed words."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+from isaac_py.core.device import Device
+from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE
+from isaac_py.core.launch import Launch, Schedule, Signature, Source
+from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape, ceil_div, collapse
+from isaac_py.ops.convert import Slotted
+from isaac_py.ops.xnor.cpu import lanes_of
+from isaac_py.ops.xnor.problem import words_for
+
+_INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0xFF << 23, "float64": 0x7FF << 52}
+_CPU_BLOCK_WORDS = 4096  # enough work to be worth another thread
+
+
+def without(sizes: Shape, axis: int) -> Shape:
+    return sizes[:axis] + sizes[axis + 1 :]
+
+
+def words_shape(shape: Shape, axis: int) -> Shape:
+    return *without(shape, axis), words_for(shape[axis])
+
+
+class _Lines(NamedTuple):
+    """An array as lines along one axis."""
+
+    sizes: Shape  # of the other axes, merged where they can be
+    strides: Shape
+    step: int
+
+    @classmethod
+    def of(cls, operand: Operand, axis: int) -> "_Lines":
+        sizes, (strides,) = collapse(without(operand.shape, axis), [without(operand.strides, axis)])
+        return cls(sizes or (1,), strides or (0,), operand.strides[axis])
+
+    def launch(
+        self,
+        template: str,
+        constants: dict[str, int | str],
+        blocks: int,
+        slots: tuple[int, int],
+        length: int,
+        **sizes: int,
+    ) -> Launch:
+        source = _source(template, len(self.sizes), tuple(sizes), tuple(constants.items()))
+        fixed = math.prod(self.sizes), length, words_for(length), self.step
+        values = *fixed, *self.sizes, *self.strides, *sizes.values()
+        return Launch(source, blocks, int(constants["threads"]), slots, values)
+
+
+@cache
+def _source(
+    template: str, rank: int, extra: tuple[str, ...], constants: tuple[tuple[str, int | str], ...]
+) -> Source:
+    axes = (f"{field}{axis}" for field in ("size", "stride") for axis in range(rank))
+    signature = Signature(("values", "packed"), ("lines", "length", "words", "step", *axes, *extra))
+    return Source(f"xnor/{template}.cl", signature, {"rank": rank, **dict(constants)})
+
+
+def _negative_range(dtype: str) -> dict[str, int | str]:
+    bits = 8 * ITEMSIZE[dtype]
+    sign = 1 << bits - 1
+    first, count = (sign + 1, _INFINITY[dtype]) if dtype in FLOATS else (sign, sign)
+    if dtype == "bool":
+        first, count = 0, 1
+    return {"raw": f"u{bits}", "first_negative": f"{first:#x}ul", "negatives": f"{count:#x}ul"}
+
+
+def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Schedule) -> None:
+    slot, values = source
+    lines, length, itemsize = _Lines.of(values, axis), values.shape[axis], ITEMSIZE[values.dtype]
+    count, words = math.prod(lines.sizes), words_for(length)
+    if not count * words:
+        return
+    constants, sizes = _negative_range(values.dtype), {}
+    across = 0 < abs(lines.strides[-1]) < abs(lines.step)
+    bundle, threads = VECTOR_BYTES // itemsize, min(256, device.max_threads)
+
+    def aligned(*strides: int) -> bool:
+        return not values.misalignment and not any(stride % bundle for stride in strides)
+
+    if device.kind == "cpu":
+        template, across = "pack_cpu", across and lines.strides[-1] == 1
+        block_words = min(words, 4 if across else _CPU_BLOCK_WORDS)
+        sizes = {"block_words": block_words, "block_lines": _CPU_BLOCK_WORDS // block_words}
+        blocks = ceil_div(words, block_words) * ceil_div(count, sizes["block_lines"])
+        constants |= {"threads": 1, "lanes": lanes_of(device), "across": int(across)}
+    elif across:
+        if lines.strides[-1] != 1 or not aligned(lines.sizes[-1], lines.step, *lines.strides[:-1]):
+            bundle = 1
+        template, lanes = "pack_across", 8 if bundle > 1 else 32
+        blocks = ceil_div(ceil_div(count, bundle * lanes) * lanes * words, threads)
+        constants |= {"threads": threads, "bundle": bundle, "lanes": lanes}
+    else:
+        template, unit_signs, each = "pack_along", max(8, bundle), 4 if itemsize < 4 else 2
+        blocks = ceil_div(count * words * 32 // unit_signs, threads * each)
+        constants |= {"threads": threads, "unit_signs": unit_signs, "each": each}
+        constants["aligned"] = int(lines.step == 1 and aligned(*lines.strides))
+    schedule.launches.append(
+        lines.launch(template, constants, blocks, (slot, target), length, **sizes)
+    )
+
+
+def recode(
+    values: Slotted,
+    axis: int,
+    words_slot: int,
+    length: int,
+    mode: str,  # "unpack", "to_bytes" or "from_bytes"
+    big_endian: bool,
+    device: Device,
+    schedule: Schedule,
+) -> None:
+    slot, operand = values
+    lines = _Lines.of(operand, axis)
+    in_a_line = 4 * words_for(length) if mode == "from_bytes" else operand.shape[axis]
+    threads, each = (1, 16384) if device.kind == "cpu" else (min(256, device.max_threads), 4)
+    constants: dict[str, int | str] = {"value": C_TYPE[operand.dtype], "threads": threads}
+    constants |= {name: int(mode == name) for name in ("from_bytes", "to_bytes")}
+    constants |= {"each": each, "minus": 0 if operand.dtype == "bool" else -1}
+    if blocks := ceil_div(math.prod(lines.sizes) * in_a_line, threads * each):
+        slots = slot, words_slot
+        schedule.launches.append(
+            lines.launch("recode", constants, blocks, slots, length, big_endian=big_endian)
+        )
+
+
+@cache
+def _thresholds_source(dtype: str, threads: int) -> Source:
+    wide = "f32" if dtype in FLOATS else "i64"
+    constants: dict[str, int | str] = {"source": C_TYPE[dtype], "threads": threads}
+    constants["wide"] = C_TYPE[dtype] if dtype in ("float64", "uint64") else wide
+    constants["round_up"] = "ceil" if dtype in FLOATS else "+"
+    signature = Signature(("source", "target"), ("count", "stride"))
+    return Source("xnor/thresholds.cl", signature, constants)
+
+
+def whole_thresholds(
+    slot: int, dtype: str, count: int, stride: int, device: Device, schedule: Schedule
+) -> int:
+    """The slot of a dense int32 copy."""
+    target = schedule.scratch(4 * count)
+    threads = 1 if device.kind == "cpu" else min(256, device.max_threads)
+    blocks = 1 if device.kind == "cpu" else min(ceil_div(count, threads), 1024)
+    source = _thresholds_source(dtype, threads)
+    schedule.launches.append(Launch(source, blocks, threads, (slot, target), (count, stride)))
+    return target

@@ -1,0 +1,29 @@
+// Converts between packed words and the forms that are met once a file or once a result: signs
+// written out as -1 and +1, and the bytes of numpy.packbits, where a set bit is +1. A thread takes
+// EACH elements of the target, THREADS apart.
+{% include "xnor/lines.h" %}
+
+// From either kind of byte to the other. `left` signs remain in the line; the other bits are 0.
+DEVICE u8 recoded(const Args* args, u32 byte, i64 left) {
+    u32 result = 0;
+    UNROLLED for (int i = 0; i < 8; ++i) {
+        const int theirs = args->big_endian ? 7 - i : i;
+        if (i < left) result |= (~byte >> (FROM_BYTES ? theirs : i) & 1) << (FROM_BYTES ? i : theirs);
+    }
+    return result;
+}
+
+KERNEL(THREADS, 1) {
+    BEGIN_KERNEL();
+    const i64 count = FROM_BYTES ? 4 * args->words : TO_BYTES ? CEIL_DIV(args->length, 8) : args->length;
+    for (int turn = 0; turn < EACH; ++turn) {
+        const u64 index = ((u64)BLOCK_ID * EACH + turn) * THREADS + THREAD_ID, line = index / count;
+        if (line >= args->lines) return;
+        const i64 at = index - line * count, left = args->length - 8 * at;
+        GLOBAL VALUE* value = (GLOBAL VALUE*)args->values + line_offset(args, line) + at * args->step;
+        GLOBAL u8* bytes = (GLOBAL u8*)args->packed + 4 * line * args->words;
+        if (FROM_BYTES) bytes[at] = left > 0 ? recoded(args, *value, left) : 0;
+        else if (TO_BYTES) *value = recoded(args, bytes[at], left);
+        else *value = NARROW(VALUE, (bytes[at / 8] >> at % 8 & 1 ? MINUS : 1));
+    }
+}
