@@ -1,7 +1,23 @@
 """Shape-aware GPU and CPU kernels: measured once per device, predicted on every call."""
 
+from isaac_py import blas
 from isaac_py.core.errors import DeviceError, IsaacWarning
+from isaac_py.ops.elementwise.api import elementwise
 from isaac_py.ops.gemm.api import gemm, matmul
+from isaac_py.ops.reduce.api import (
+    argmax,
+    argmin,
+    dot,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    std,
+    sum,
+    transform_reduce,
+    var,
+)
 from isaac_py.ops.xnor.api import xnor_conv2d, xnor_matmul
 from isaac_py.ops.xnor.signs import PackedSigns, pack_signs
 from isaac_py.runtime.explain import explain
@@ -13,11 +29,25 @@ __all__ = [
     "DeviceError",
     "IsaacWarning",
     "PackedSigns",
+    "argmax",
+    "argmin",
+    "blas",
+    "dot",
+    "elementwise",
     "explain",
     "gemm",
     "matmul",
+    "max",
+    "mean",
+    "min",
+    "norm",
     "pack_signs",
     "plan",
+    "prod",
+    "std",
+    "sum",
+    "transform_reduce",
+    "var",
     "xnor_conv2d",
     "xnor_matmul",
 ]

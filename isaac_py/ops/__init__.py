@@ -7,6 +7,8 @@ from isaac_py.core.op import Op
 OP_NAMES = [
     "gemm",
     "xnor",
+    "reduce",
+    "elementwise",
 ]
 
 

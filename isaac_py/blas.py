@@ -1,0 +1,88 @@
+"""The BLAS routines, with BLAS's order of arguments, on arrays of any supported dtype and strides.
+
+Those that update an array do so in place, and return it. Transpose a matrix by passing `a.T`.
+"""
+
+from typing import Any
+
+from isaac_py.ops.elementwise.api import elementwise
+from isaac_py.ops.gemm import api as products
+from isaac_py.ops.reduce.api import dot, norm, transform_reduce
+from isaac_py.runtime.dispatch import operation, request_of
+from isaac_py.runtime.planner import Request
+
+__all__ = ["asum", "axpy", "copy", "dot", "gemm", "gemv", "ger", "iamax", "nrm2", "scal"]
+
+_elementwise, _gemm = request_of(elementwise), request_of(products.gemm)
+_transform_reduce, _norm = request_of(transform_reduce), request_of(norm)
+
+
+def _scalar(value: Any) -> Any:
+    """Whatever its own precision, a scalar takes that of the arrays."""
+    return float(value) if isinstance(value, float) else value
+
+
+def _check_ranks(rank: int, **arrays: Any) -> None:
+    for name, array in arrays.items():
+        if getattr(array, "ndim", None) != rank:
+            raise ValueError(
+                f"{name} is not {rank}-dimensional; pass a {'vector' if rank == 1 else 'matrix'}"
+            )
+
+
+@operation
+def axpy(alpha: float, x: Any, y: Any) -> Request:
+    """`y = alpha * x + y`"""
+    return _elementwise("alpha * x + y", alpha=_scalar(alpha), x=x, y=y, out=y)
+
+
+@operation
+def scal(alpha: float, x: Any) -> Request:
+    """`x = alpha * x`"""
+    return _elementwise("alpha * x", alpha=_scalar(alpha), x=x, out=x)
+
+
+@operation
+def copy(x: Any, y: Any) -> Request:
+    """`y = x`"""
+    return _elementwise("x", x=x, out=y)
+
+
+@operation
+def asum(x: Any) -> Request:
+    """The sum of the magnitudes."""
+    return _transform_reduce("abs(x)", x=x)
+
+
+@operation
+def nrm2(x: Any) -> Request:
+    """The Euclidean norm."""
+    return _norm(x)
+
+
+@operation
+def iamax(x: Any) -> Request:
+    """The place of the first largest magnitude, counted from 0."""
+    return _transform_reduce("abs(x)", x=x, reduce="argmax")
+
+
+@operation
+def gemv(alpha: float, a: Any, x: Any, beta: float, y: Any) -> Request:
+    """`y = alpha * a @ x + beta * y`. With `beta=0`, `y` is not read."""
+    _check_ranks(2, a=a)
+    _check_ranks(1, x=x, y=y)
+    return _gemm(a, x, y, alpha=alpha, beta=beta, out=y)
+
+
+@operation
+def ger(alpha: float, x: Any, y: Any, a: Any) -> Request:
+    """`a = alpha * outer(x, y) + a`"""
+    _check_ranks(1, x=x, y=y)
+    _check_ranks(2, a=a)
+    return _elementwise("alpha * x * y + a", alpha=_scalar(alpha), x=x[:, None], y=y, a=a, out=a)
+
+
+@operation
+def gemm(alpha: float, a: Any, b: Any, beta: float, c: Any) -> Request:
+    """`c = alpha * a @ b + beta * c`. With `beta=0`, `c` is not read."""
+    return _gemm(a, b, c, alpha=alpha, beta=beta, out=c)

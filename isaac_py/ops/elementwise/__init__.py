@@ -1,0 +1,1 @@
+"""Expressions of arrays, evaluated element by element in one pass."""

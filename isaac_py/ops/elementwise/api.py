@@ -1,0 +1,46 @@
+"""`elementwise`."""
+
+from functools import lru_cache
+from typing import Any
+
+from isaac_py.ops import find_op
+from isaac_py.ops.elementwise.operands import Named, Splitter, name_operands
+from isaac_py.ops.elementwise.problem import as_elementwise
+from isaac_py.runtime.dispatch import operation
+from isaac_py.runtime.planner import Planner, Recipe, Request
+
+
+def prepare_elementwise(planner: Planner, named: Named) -> None:
+    inputs = planner.inputs
+    formula, shape = named.formula(planner), named.shape(inputs)
+    if planner.out is not None and planner.out.shape != shape:
+        # As in NumPy, the inputs may broadcast to a larger `out`.
+        shape = planner.out.shape
+        for name, operand in zip(named.arrays, inputs, strict=True):
+            try:
+                operand.broadcast_strides(shape, name)
+            except ValueError:
+                shape = named.shape(inputs)
+                break
+    _, out = planner.result(formula.dtype, shape)
+    planner.in_place = tuple(range(len(inputs)))
+    if 0 not in shape:
+        planner.solve(find_op("elementwise"), as_elementwise(formula, inputs, out))
+
+
+@lru_cache(maxsize=1024)
+def _recipe(text: str, names: tuple[str, ...], *kinds: type) -> tuple[Recipe, Splitter]:
+    named, split = name_operands(text, names, kinds)
+    return Recipe(prepare_elementwise, named.arrays, named), split
+
+
+@operation
+def elementwise(expression: str, /, *, out: Any = None, **operands: Any) -> Request:
+    """Evaluate `expression`, such as "alpha * x + y", in one pass over the arrays that it names.
+
+    Operands are passed by keyword, and are arrays, which broadcast, or scalars. Types follow
+    NumPy's rules. A new value for a scalar compiles nothing. `out` may be one of the inputs.
+    """
+    recipe, split = _recipe(expression, tuple(operands), *map(type, operands.values()))
+    arrays, scalars = split(operands)
+    return recipe, arrays, out, scalars

@@ -1,0 +1,1 @@
+"""Reductions of arrays and of expressions, over any axes."""

@@ -1,0 +1,125 @@
+"""Vectors along rows or across columns, for OpenCL on CPUs."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from isaac_py.core.device import Device
+from isaac_py.core.dtypes import ITEMSIZE
+from isaac_py.core.family import Tiling
+from isaac_py.core.launch import Schedule
+from isaac_py.core.operand import ceil_div
+from isaac_py.ops.elementwise.fit import (
+    CPU_BLOCKS_A_UNIT,
+    GRAINS_KB,
+    cpu_blocks,
+    native_lanes,
+    serves,
+)
+from isaac_py.ops.reduce.base import COMBINE, MAX_SPLIT, ReduceFamily, shares
+from isaac_py.ops.reduce.problem import Reduction
+
+_STRIP = 1024  # columns, whose states fit in the first-level cache
+_MERGING_COST = 4  # of a row's lanes, in vectors read
+_GATHERING_COST = 4  # of a vector whose lanes lie apart, likewise
+
+
+@dataclass(frozen=True)
+class _Cpu(ReduceFamily):
+    lanes: int
+    batch: int  # vectors
+    grain_kb: int  # the least that is worth a work-group of its own
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if not serves("cpu", device, dtype):
+            return {}
+        return {"lanes": (4, 8, 16), "batch": (4, 8), "grain_kb": GRAINS_KB}
+
+    @abstractmethod
+    def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
+        """The direction of vectors, the number of tiles, and the length of a step."""
+
+    def _tiling(self, tile: tuple[int, int, int], cost: float, finish: float = 0) -> Tiling:
+        count, size = tile[0] * tile[1] * tile[2], ITEMSIZE[self.dtype]
+        return Tiling(
+            tile,
+            count,
+            cost * count * size,
+            finish * self.lanes * size,
+            max_split=MAX_SPLIT,
+            split_fill=CPU_BLOCKS_A_UNIT,
+        )
+
+    def enqueue(self, problem: Reduction, split: int, schedule: Schedule) -> None:
+        walk = problem.walk
+        direction, tiles, step = self._geometry(problem)
+        blocks = cpu_blocks(self.device, problem.nbytes, self.grain_kb)
+        share, split = shares(walk.length, step, max(1, min(split, blocks // tiles)))
+        each = ceil_div(tiles, blocks)
+        self.launch(
+            problem,
+            schedule,
+            ceil_div(tiles, each),
+            {"split": split, "share": share, "tiles": each},
+            direction=direction,
+            modes=walk.modes(direction),
+            lanes=self.lanes,
+            batch=self.batch,
+            vectors=_STRIP // self.lanes,
+        )
+
+
+@dataclass(frozen=True)
+class CpuColumns(_Cpu):
+    """Takes any dtypes and strides."""
+
+    family = "cpu_columns"
+    templates = ("reduce/cpu_columns.cl", COMBINE)
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(native_lanes(device, dtype), 8, GRAINS_KB[1])]
+
+    def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
+        columns = problem.walk.kept.sizes[-1]
+        return "kept", problem.walk.results // columns * ceil_div(columns, _STRIP), self.batch
+
+    def tiling(self) -> Tiling:
+        return self._tiling((1, _STRIP, self.batch), 1)
+
+
+@dataclass(frozen=True)
+class CpuShortRows(CpuColumns):
+    """A row in each lane: the same template, at the price of gathering its vectors."""
+
+    family = "cpu_short_rows"
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(native_lanes(device, dtype), 4, GRAINS_KB[1])]
+
+    def accepts(self, problem: Reduction) -> bool:
+        return problem.along_rows
+
+    def tiling(self) -> Tiling:
+        return self._tiling((self.lanes, 1, self.batch), _GATHERING_COST)._replace(max_split=1)
+
+
+@dataclass(frozen=True)
+class CpuRows(_Cpu):
+    family = "cpu_rows"
+    templates = ("reduce/cpu_rows.cl", COMBINE)
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(native_lanes(device, dtype), batch, GRAINS_KB[1]) for batch in (4, 8)]
+
+    def accepts(self, problem: Reduction) -> bool:
+        return problem.along_rows
+
+    def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
+        return "reduced", problem.walk.results, self.lanes * self.batch
+
+    def tiling(self) -> Tiling:
+        return self._tiling((1, 1, self.lanes * self.batch), 1 + 1 / self.batch, _MERGING_COST)

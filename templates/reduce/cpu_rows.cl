@@ -1,0 +1,42 @@
+// Reduces rows, or a whole array, on a CPU. It wins where the reduced axis is contiguous and fills
+// a few vectors.
+//
+// A work-item takes `tiles` rows, or one share of each. Vectors run along the row, BATCH at a time,
+// and their lanes merge at its end.
+{% include "reduce/shares.h" %}
+{% from "reduce/fields.j2" import fields_of %}
+
+KERNEL(1, 1) {
+    BEGIN_KERNEL();
+    const Index begin = SHARE * args->share, end = MIN(begin + args->share, args->length);
+    const Index last_result = MIN((TILE + 1) * args->tiles, args->results), first_skip = begin % ROW_LENGTH;
+    for (Index result = TILE * args->tiles; result < last_result; ++result) {
+        const Offsets row = locate(args, result);
+        Running run = start(SPLAT(VALUE, value_at(args, row).s0));
+        // With several reduced axes, a row comes in stretches.
+        for (Index first = begin, skipped = first_skip; first < end; skipped = 0) {
+            const Offsets at = along_reduced(args, row, first);
+            const Index count = MIN(end - first, ROW_LENGTH - skipped);
+            Value v[BATCH];
+            i64 i = 0;
+            for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
+                UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(args, stepped(args, at, i + j * LANES));
+                absorb(&run, v, SPLAT(INDEX, BATCH), (Index)(first + i) + LANE_NUMBERS(INDEX), LANES);
+            }
+            if (i < count) {
+                UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(args, stepped(args, at, i + (i + j * LANES < count ? j * LANES : 0)));
+                const Count valid = ((Index)(count - i + LANES - 1) - LANE_NUMBERS(INDEX)) / LANES;
+                absorb(&run, v, valid, (Index)(first + i) + LANE_NUMBERS(INDEX), LANES);
+            }
+            first += count;
+        }
+        State state = run.state, other;
+{% for distance in (8, 4, 2, 1) if distance < lanes %}
+{% for name, _ in fields_of[reduction] %}
+        other.{{ name }} = state.{{ name }}.s{% for k in range(lanes) %}{{ "%x" % ((k + distance) % lanes) }}{% endfor %};
+{% endfor %}
+        state = merge(state, other);
+{% endfor %}
+        deliver(args, result, row, state, 1);
+    }
+}
