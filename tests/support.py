@@ -130,9 +130,10 @@ def _pyopencl(device):
     import pyopencl as cl
     import pyopencl.array
 
-    queue = cl.CommandQueue(cl.Context([driver_for(device).handle]))
+    context = cl.Context([driver_for(device).handle])
+    queue = cl.CommandQueue(context)
 
-    def upload(flat):
+    def upload(flat, keep_alive=context):  # on Intel's runtime a queue does not retain its context
         return pyopencl.array.to_device(queue, flat.view(np.uint8)).view(flat.dtype)
 
     def view(flat, offset, shape, strides):
