@@ -13,14 +13,14 @@ DEVICE void deliver(const Args* args, Index result, State state) {
 }
 
 #if __CUDA_ARCH__ >= 900
-{% include "common/ptx.cuh" %}
 #define MAX_CLUSTER 8
+// Arriving releases nothing here: by default it would wait on a fence for the whole device.
+#define SYNC_CLUSTER "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;"
 
 // Delivers the `count` results from `first` on, whose states each block holds in `states`.
 DEVICE void deliver_from_cluster(const Args* args, Index first, int count, const State* states) {
     const int split = args->split;
-    cluster_arrive();
-    cluster_wait();
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;\n\t" SYNC_CLUSTER ::: "memory");
     for (int i = SHARE * THREADS + THREAD_ID; i < count && first + i < args->results; i += split * THREADS) {
         State shares[MAX_CLUSTER];
         UNROLLED for (int rank = 0; rank < MAX_CLUSTER; ++rank) {
@@ -32,9 +32,8 @@ DEVICE void deliver_from_cluster(const Args* args, Index first, int count, const
             UNROLLED for (int rank = 0; rank < half; ++rank) shares[rank] = merge(shares[rank], shares[rank + half]);
         deliver(args, first + i, shares[0]);
     }
-    // A block's shared memory goes when it exits. This barrier need not wait for the stores.
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-    cluster_wait();
+    // A block's shared memory goes when it exits.
+    asm volatile(SYNC_CLUSTER ::: "memory");
 }
 #define CLUSTERED args->clustered
 #else
