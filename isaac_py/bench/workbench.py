@@ -23,6 +23,7 @@ _SEED_VALUES = 1_000_003  # a prime, so that repeating them lines up with no row
 class Workbench(ABC):
     library: str
     xp: Any  # the library's namespace
+    slow_peers = False  # whether to time peers that take seconds to prepare for each shape
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
@@ -5,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from isaac_py.bench.runner import OURS, Result, find_benchmark, run_benchmark
+from isaac_py.bench.runner import OURS, Benchmark, Result, find_benchmark, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.cli import common
 from isaac_py.cli.common import DeviceOption, JsonOption, OpArgument
@@ -27,23 +28,22 @@ def bench(
     library: Annotated[
         str | None, typer.Option(help="Whose arrays to use: numpy, torch, cupy or pyopencl.")
     ] = None,
+    slow_peers: Annotated[
+        bool, typer.Option("--slow-peers", help="Also peers that compile for each shape.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Check each result, then show its time beside every peer found and the roofline."""
     op = find_op(op_name)
     benchmark, dtype = find_benchmark(op), common.checked_dtype(op, dtype)
-    files, suites = [shapes] if shapes else [], benchmark.suites()
+    cases = [("", each) for each in shape or ()] + (read_shapes(shapes, op) if shapes else [])
     for name in suite or ():
-        if not (path := suites.get(name) or suites.get(f"{op.name}_{name}")):
-            raise ValueError(f"{op.name} has no suite {name!r}; choose from {', '.join(suites)}")
-        files.append(path)
-    cases = [("", each) for each in shape or ()] + [
-        row for path in files for row in read_shapes(path, op)
-    ]
+        cases += _suite(benchmark, name)
     cases = cases or [("", each) for each in benchmark.default_shapes]
     for _, each in cases:
         op.case(each, dtype)  # a typing mistake shows before any time is spent
     workbench = open_workbench(common.use_device(device), library)
+    workbench.slow_peers = slow_peers
     results: list[Result] = []
     with common.progress_line() as progress:
         for _, each in cases:
@@ -59,6 +59,19 @@ def bench(
         target = workbench.device
         title = f"{dtype} {op.name} on {target.id} {target.name}, {workbench.library} arrays"
         _print_results(title, names, results, benchmark.counts_flops)
+
+
+def _suite(benchmark: Benchmark, name: str) -> list[tuple[str, str]]:
+    """A built-in file, or else the built-in rows that have this name."""
+    op, suites = benchmark.op, benchmark.suites()
+    if path := suites.get(name) or suites.get(f"{op.name}_{name}"):
+        return read_shapes(path, op)
+    rows = [row for path in suites.values() for row in read_shapes(path, op)]
+    if named := [row for row in rows if row[0] == name.lower()]:
+        return named
+    groups = [group for group, count in Counter(row[0] for row in rows).items() if count > 4]
+    choices = ", ".join(filter(None, [*suites, *groups]))
+    raise ValueError(f"{op.name} has no suite {name!r}; choose from {choices}")
 
 
 def _print_results(title: str, names: list[str], results: list[Result], counts_flops: bool) -> None:
