@@ -4,6 +4,7 @@ from isaac_py import blas
 from isaac_py.core.errors import DeviceError, IsaacWarning
 from isaac_py.ops.elementwise.api import elementwise
 from isaac_py.ops.gemm.api import gemm, matmul
+from isaac_py.ops.layer_norm.api import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from isaac_py.ops.reduce.api import (
     argmax,
     argmin,
@@ -36,6 +37,8 @@ __all__ = [
     "elementwise",
     "explain",
     "gemm",
+    "layer_norm",
+    "layer_norm_backward",
     "matmul",
     "max",
     "mean",
@@ -44,6 +47,8 @@ __all__ = [
     "pack_signs",
     "plan",
     "prod",
+    "rms_norm",
+    "rms_norm_backward",
     "std",
     "sum",
     "transform_reduce",

@@ -9,6 +9,7 @@ OP_NAMES = [
     "xnor",
     "reduce",
     "elementwise",
+    "layer_norm",
 ]
 
 

@@ -1,0 +1,247 @@
+"""Rows in registers, for GPUs: in part of a block, in a cluster, or split across the device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from isaac_py.core.device import Device
+from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.family import Tiling
+from isaac_py.core.launch import Schedule, Source
+from isaac_py.core.operand import VECTOR_BYTES, ceil_div, round_up
+from isaac_py.ops.layer_norm.base import (
+    GRADIENTS,
+    MOMENTS_BYTES,
+    NormFamily,
+    gpu_threads,
+    log2_above,
+    runs_dtype,
+)
+from isaac_py.ops.layer_norm.problem import Norm
+
+ROWS, MEASURE = "layer_norm/rows.cl", "layer_norm/measure.cl"
+MAX_CLUSTER = 8
+
+_UNIT_REGISTERS = 65536
+_SHARE_ALIGNMENT = 64  # elements: shares start on a cache line
+
+
+@dataclass(frozen=True)
+class GpuFamily(NormFamily):
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [list(kernel.parameters.values()) for kernel in cls.kernels(device, dtype)]
+
+    @property
+    def words(self) -> int:
+        """The registers that one accumulated value takes."""
+        return ITEMSIZE[accumulator(self.dtype)] // 4
+
+    def blocks_a_unit(self, threads: int, registers: int) -> int:
+        unit_threads = {75: 1024, 80: 2048, 90: 2048, 100: 2048}.get(self.device.arch, 1536)
+        return min(_UNIT_REGISTERS // round_up(registers, 8), unit_threads) // threads
+
+    def team(self, team_log2: int, threads: int, sure_values: int) -> dict[str, int | str]:
+        """Constants for teams of this size. OpenCL compiles slowly, so there it is an argument."""
+        if self.device.backend == "cuda" or 1 << team_log2 == threads:
+            return {
+                "team_log2": team_log2,
+                "sure_values": sure_values,
+                "one_team": 1 << team_log2 == threads,
+            }
+        return {"team_log2": "(int)args->team_log2", "sure_values": 0, "one_team": False}
+
+    def groups(self, problem: Norm, tiles: int, capacity: int) -> int:
+        """Backward, each group leaves a row of partials, so only as many start as run at once."""
+        return ceil_div(tiles, ceil_div(tiles, max(capacity, 1))) if problem.backward else tiles
+
+
+@dataclass(frozen=True)
+class InRegisters(GpuFamily):
+    values: int  # of a row, in each thread
+
+    def _stored_words(self, vector: int) -> int:
+        return self.values * max(self.itemsize * vector, 4) // (4 * vector)
+
+    def resident(self, threads: int, vector: int, backward: bool, adds: bool = False) -> int:
+        stored, widened = self._stored_words(vector), self.values * self.words
+        if backward:
+            registers = 2 * stored + 3 * widened + 28 + 12 * self.words + 8 * adds
+        else:
+            registers = max(stored * (1 + adds), widened) + 2 * min(stored, 8) + 16 * self.words
+        return self.blocks_a_unit(threads, registers)
+
+    def vector_for(self, problem: Norm) -> int:
+        return self.full_vector if problem.vector == self.full_vector else 1
+
+    def rows_source(
+        self, problem: Norm, threads: int, vector: int, team_log2: int, sharing: str = ""
+    ) -> tuple[Source, int]:
+        """The kernel, and how many of its blocks the device holds."""
+        resident = max(self.resident(threads, vector, problem.backward, problem.adds), 1)
+        # A team is the smallest that holds a row, so a row fills more than half of it.
+        sure_values = 0 if sharing else self.values // 2 if team_log2 else vector
+        source = self.source(
+            ROWS,
+            problem,
+            threads=threads,
+            values=self.values,
+            vector=vector,
+            resident=resident,
+            holds_parameters=problem.backward or self._stored_words(vector) <= 8,
+            clustered=sharing == "cluster",
+            measured=sharing == "split",
+            max_cluster=MAX_CLUSTER,
+            **self.team(team_log2, threads, sure_values),
+        )
+        return source, resident * self.device.units
+
+    def shares(self, width: int, threads: int) -> tuple[int, int]:
+        """How many blocks a row takes, and the columns of each."""
+        count = ceil_div(width, threads * self.values)
+        share_width = round_up(ceil_div(width, count), _SHARE_ALIGNMENT)
+        return ceil_div(width, share_width), share_width
+
+
+@dataclass(frozen=True)
+class Rows(InRegisters):
+    """For each row a thread, part of a warp, several warps or a block: the fewest that hold it."""
+
+    vector: int
+    backward: int
+
+    family = "rows"
+    templates = (ROWS, GRADIENTS)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if device.kind != "gpu" or not runs_dtype(device, dtype):
+            return {}
+        full = VECTOR_BYTES // ITEMSIZE[dtype]
+        return {
+            "values": (4, 8, 16, 32),
+            "vector": sorted({1, full // 2, full}),
+            "backward": (0, 1),
+        }
+
+    @cached_property
+    def _least_threads(self) -> int:
+        return gpu_threads(self.device, 256 if self.backward else 128)
+
+    @cached_property
+    def _widths(self) -> range:
+        """Those whose teams are worth compiling: large enough to coalesce, small enough to fit."""
+        most = gpu_threads(self.device, {4: 256, 32: 1024}.get(self.values, 512))
+        while most and not self.resident(most, self.vector, bool(self.backward), True):
+            most //= 2
+        return range(1 if self.values <= 8 else 8 * self.values + 1, most * self.values + 1)
+
+    def valid(self) -> bool:
+        return self.vector <= self.values <= (16 if self.backward else 32) and bool(self._widths)
+
+    def accepts(self, problem: Norm) -> bool:
+        return (
+            problem.width in self._widths
+            and problem.vector >= self.vector
+            and problem.backward == self.backward
+        )
+
+    def tiling(self) -> Tiling:
+        threads = self._least_threads
+        resident = self.resident(threads, self.vector, bool(self.backward))
+        return self.tiling_of(threads * self.values, 1 if self.vector > 1 else 1.5, resident)
+
+    def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
+        team_log2 = log2_above(ceil_div(problem.width, self.values))
+        threads = max(self._least_threads, 1 << team_log2)
+        source, capacity = self.rows_source(problem, threads, self.vector, team_log2)
+        groups = self.groups(problem, ceil_div(problem.rows, threads >> team_log2), capacity)
+        layout = {"team_log2": team_log2, "first_wave": capacity}
+        self.finish(problem, schedule, source, threads, groups, **layout)
+
+
+@dataclass(frozen=True)
+class Cluster(InRegisters):
+    """Two to eight blocks for each row, which still is read once."""
+
+    threads: int
+    backward: int
+
+    family = "cluster"
+    templates = (ROWS, GRADIENTS)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if not device.has_clusters:
+            return {}
+        return {"values": (8, 16, 32), "threads": (256, 512, 1024), "backward": (0, 1)}
+
+    @property
+    def _resident(self) -> int:
+        return self.resident(self.threads, self.full_vector, bool(self.backward))
+
+    def valid(self) -> bool:
+        small_threads = self.values == 8 and self.threads > 256
+        return (
+            self._resident > 0
+            and self.values <= (16 if self.backward else 32)
+            and not small_threads
+        )
+
+    def accepts(self, problem: Norm) -> bool:
+        block = self.threads * self.values
+        return block < problem.width <= block * MAX_CLUSTER and problem.backward == self.backward
+
+    def tiling(self) -> Tiling:
+        return self.tiling_of(self.threads * self.values, 1.2, self._resident, 16384)
+
+    def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
+        threads, vector = self.threads, self.vector_for(problem)
+        source, capacity = self.rows_source(
+            problem, threads, vector, log2_above(threads), "cluster"
+        )
+        shares, share_width = self.shares(problem.width, threads)
+        # A cluster lies within one group of units, so large ones cannot fill the device.
+        usable = capacity if shares == 2 else capacity * 7 // 8
+        groups = self.groups(problem, problem.rows, usable // shares)
+        layout = {"cluster": shares, "share_width": share_width, "first_wave": capacity}
+        self.finish(problem, schedule, source, threads, groups, shares, **layout)
+
+
+@dataclass(frozen=True)
+class Split(InRegisters):
+    """Any number of blocks for each row, which is read twice. It takes every problem."""
+
+    family = "split"
+    templates = (MEASURE, ROWS, GRADIENTS)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        return {"values": (8, 16)} if device.kind == "gpu" and runs_dtype(device, dtype) else {}
+
+    def tiling(self) -> Tiling:
+        threads = gpu_threads(self.device, 256)
+        resident = self.resident(threads, self.full_vector, False)
+        return self.tiling_of(threads * self.values, 3, resident, 65536)
+
+    def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
+        threads, rows, vector = (
+            gpu_threads(self.device, 256),
+            problem.rows,
+            self.vector_for(problem),
+        )
+        source, capacity = self.rows_source(problem, threads, vector, log2_above(threads), "split")
+        shares, share_width = self.shares(problem.width, threads)
+        parts = min(shares, threads, ceil_div(16 * self.device.units, rows))
+        moments = schedule.scratch(rows * parts * MOMENTS_BYTES)
+        team = self.team(log2_above(threads), threads, 0)
+        measure = self.source(
+            MEASURE, problem, threads=threads, values=self.values, vector=vector, **team
+        )
+        layout = {"shares": shares, "share_width": share_width, "first_wave": capacity}
+        layout |= {"parts": parts, "parts_log2": log2_above(parts)}
+        schedule.launches.append(
+            self.launch(problem, measure, rows * parts, threads, (moments, 0), **layout)
+        )
+        groups = self.groups(problem, rows, capacity // shares)
+        self.finish(problem, schedule, source, threads, groups, moments=moments, **layout)
