@@ -4,7 +4,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.ops.elementwise.formula import wide
 
-GRAINS_KB = (32, 256, 1024)
+GRAINS_KB = (64, 512, 2048)
 # More work-groups than threads, so that one slow thread does not hold up the call.
 CPU_BLOCKS_A_UNIT = 4
 

@@ -20,6 +20,7 @@ from isaac_py.ops.reduce.base import COMBINE, MAX_SPLIT, ReduceFamily, shares
 from isaac_py.ops.reduce.problem import Reduction
 
 _STRIP = 1024  # columns, whose states fit in the first-level cache
+_LONGEST_SHORT_ROW = 128
 _MERGING_COST = 4  # of a row's lanes, in vectors read
 _GATHERING_COST = 4  # of a vector whose lanes lie apart, likewise
 
@@ -100,7 +101,7 @@ class CpuShortRows(CpuColumns):
         return [(native_lanes(device, dtype), 4, GRAINS_KB[1])]
 
     def accepts(self, problem: Reduction) -> bool:
-        return problem.along_rows
+        return problem.along_rows and problem.walk.length <= _LONGEST_SHORT_ROW
 
     def tiling(self) -> Tiling:
         return self._tiling((self.lanes, 1, self.batch), _GATHERING_COST)._replace(max_split=1)
