@@ -68,7 +68,8 @@ def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) ->
             fork_guard.start()
         target = values[-1]
         for slot, low, high in hazards:
-            if low < values[slot] - target < high:
+            distance = values[slot] - target
+            if low < distance < high and (distance or slot not in in_place):
                 return call_carefully(arrays, values, scalars)
         launch([*values, *scalars, current_stream()])
         if after_write:
