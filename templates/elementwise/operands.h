@@ -88,6 +88,20 @@ DEVICE Value value_of(const Args* args, Elements elements) {
 }
 #define value_at(args, at) value_of(args, elements_at(args, at))
 
+// The first blocks start while the prior kernel is still running. They may not read yet, but can
+// draw their first loads into the L2 cache, which sees that kernel's writes too.
+#if __CUDA_ARCH__ >= 900
+#define STARTS_EARLY (BLOCK_ID < 1024)
+DEVICE void prefetch_at(const Args* args, Offsets at) {
+{% for _ in stored %}
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(X{{ loop.index0 }} + at.x{{ loop.index0 }}));
+{% endfor %}
+}
+#else
+#define STARTS_EARLY 0
+#define prefetch_at(args, at)
+#endif
+
 {% for type in stored %}
 DEFINE_PACK(Pack{{ loop.index0 }}, {{ type }});
 {% endfor %}

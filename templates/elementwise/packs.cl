@@ -8,8 +8,10 @@
 DEFINE_PACK(ResultPack, RESULT);
 
 KERNEL(THREADS, 1024 / THREADS) {
-    BEGIN_KERNEL();
+    UNPACK_ARGS();
     const Index whole = args->results / PACK, first = (Index)BLOCK_ID * (THREADS * LOADS) + THREAD_ID;
+    if (STARTS_EARLY && first < whole) prefetch_at(args, locate(args, first * PACK));
+    await_prior_kernels();
     if (first < whole) {
         Packs packs[LOADS];
         i64 to[LOADS];

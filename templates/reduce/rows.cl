@@ -31,6 +31,8 @@ KERNEL(THREADS, RESIDENT) {
     const Index whole = (length - head) / PACK, edges = SHARE || !active ? 0 : length - whole * PACK;
     const Index share = (Index)args->share / PACK, end = active ? MIN((SHARE + 1) * share, whole) : 0;
     Index pack = SHARE * share + member;
+    if (STARTS_EARLY)
+        ROLLED for (Index p = pack; p < MIN(end, pack + LOADS * group); p += group) prefetch_at(args, along_reduced(args, row, head + p * PACK));
     await_prior_kernels();
 
     Elements edge = {0};

@@ -19,6 +19,8 @@ KERNEL(THREADS, RESIDENT) {
     const int length = args->length, rows = MIN(args->share, args->results - first);
     const int count = rows * length, whole = count / PACK;
     const Offsets origin = locate(args, first);
+    if (STARTS_EARLY)
+        ROLLED for (int pack = THREAD_ID; pack < whole; pack += THREADS) prefetch_at(args, stepped(args, origin, pack * PACK));
     await_prior_kernels();
     if (whole) {
         // A spare load repeats the last pack, store and all: a branch would keep loads apart.
