@@ -60,12 +60,13 @@ def laid_out(layout, rows, width, dtype, seed):
     return padded if layout == "padded" else padded[::-1]
 
 
-def reaching(kernels, suffix):
+def reaching(kernels, back):
     """Two kernels for this direction, each with the widths of the probes that it takes."""
     cases = OP.probes(kernels[0].dtype, True)
-    cases = [case for case in cases if case.problem.backward == bool(suffix)]
+    cases = [case for case in cases if case.problem.backward == back]
     found = [(k, [c.problem.width for c in cases if k.accepts(c.problem)]) for k in kernels]
-    return spread([each for each in found if each[1]], 2)
+    found = [each for each in found if each[1]]
+    return found and spread(found, 2)
 
 
 LAYOUTS = st.sampled_from(
@@ -80,14 +81,14 @@ FAMILIES = [
 ]
 
 
-@pytest.mark.parametrize("suffix", ["", "-backward"])
 @pytest.mark.parametrize("kernels", FAMILIES)
-@settings(max_examples=12)
+@settings(max_examples=24)
 @given(data=st.data())
-def test_families_on_any_shape_and_layout(kernels, suffix, data):
-    kernel, widths = data.draw(st.sampled_from(reaching(kernels, suffix)))
+def test_families_on_any_shape_and_layout(kernels, data):
+    choices = [(*each, back) for back in (False, True) for each in reaching(kernels, back)]
+    kernel, widths, back = data.draw(st.sampled_from(choices))
     dtype, width = kernel.dtype, data.draw(st.sampled_from(widths))
-    width = max(width - data.draw(st.sampled_from([0, 1, 2, 8])), 1)
+    width = max(width - data.draw(st.sampled_from([0, 0, 1, 8])), 1)
     rows = data.draw(st.integers(1, min(3000, 200_000 // width)))
     x, other, added = (laid_out(data.draw(LAYOUTS), rows, width, dtype, seed) for seed in range(3))
     centred, has_weight, has_bias, adds = (data.draw(st.booleans()) for _ in range(4))
@@ -95,7 +96,7 @@ def test_families_on_any_shape_and_layout(kernels, suffix, data):
     bias = random((width,), dtype, 4) if has_bias and centred else None
     added = added if adds else None
     with forcing(kernel):
-        if suffix:
+        if back:
             expected = expected_backward(dtype, other, x, weight, added, centred=centred)
             check_all(expected, backward(other, x, weight, added, centred))
         else:
@@ -105,7 +106,7 @@ def test_families_on_any_shape_and_layout(kernels, suffix, data):
 
 @pytest.mark.parametrize("kernels", families(OP, ["float32"]))
 def test_families_on_hard_rows_in_place(kernels):
-    kernel, widths = reaching(kernels, "")[-1]
+    kernel, widths = reaching(kernels, False)[-1]
     x = random((6, widths[-1]))
     x[0] += 1e6
     x[5, :16] += 1e3
@@ -127,9 +128,9 @@ def launches_if_right(kernel, shape, units):
     return schedule.launches
 
 
-@pytest.mark.parametrize("kernels", FAMILIES)
+@pytest.mark.parametrize("kernels", [each for each in FAMILIES if "staged" not in each.id])
 def test_blocks_take_many_rows_backward(kernels):
-    for kernel, widths in reaching(kernels, "-backward"):
+    for kernel, widths in reaching(kernels, True):
         rows = 400_000 // widths[-1] + 1
         launches = launches_if_right(kernel, f"{rows}x{widths[-1]}-backward", 2)
         assert launches[-2 if len(launches) > 1 else 0].blocks < 40

@@ -1,4 +1,4 @@
-// Norms of rows that lie end to end, whatever their width and alignment.
+// Forward norms of rows that lie end to end, whatever their width and alignment.
 //
 // A block copies a tile of whole rows to shared memory as one flat run of 16-byte vectors, its
 // teams normalise the rows there in place, and the tile goes back the same way. Each array's
@@ -47,44 +47,31 @@ DEVICE void stage_out(GLOBAL STORED* to, LOCAL STORED* from, int count) {
 
 KERNEL(THREADS, RESIDENT) {
     SHARED Sums exchange[GROUP_REDUCE_SLOTS(THREADS)];
-    SHARED Run memory[(1 + BACKWARD + ADDS) * IMAGE / RUN];
+    SHARED Run memory[(1 + ADDS) * IMAGE / RUN];
     UNPACK_ARGS();
     LOCAL STORED* images = (LOCAL STORED*)memory;
-    const int width = args->width, teams = THREADS >> TEAM_LOG2, tile_rows = args->tile_rows;
+    const int width = args->width, teams = THREADS >> TEAM_LOG2;
     Worker self;
     self.exchange = exchange;
     start_worker(args, &self, 0, width);
-    i64 top = (i64)BLOCK_ID * tile_rows;
-    if (BLOCK_ID < args->first_wave) {
-        const int count = MIN(args->rows - top, tile_rows) * width;
-        prefetch_columns(ROW_OF(x, top), count, THREADS, TILE / THREADS);
-        if (BACKWARD) prefetch_columns(ROW_OF(grad, top), count, THREADS, TILE / THREADS);
-    }
+    const i64 top = BLOCK_ID * args->tile_rows;
+    const int rows = MIN(args->rows - top, args->tile_rows), count = rows * width;
+    if (BLOCK_ID < args->first_wave) prefetch_columns(ROW_OF(x, top), count, THREADS, TILE / THREADS);
     await_prior_kernels();
+    LOCAL STORED* x = stage_in(images, ROW_OF(x, top), count);
+    LOCAL STORED* addend = ADDS ? stage_in(images + IMAGE, ROW_OF(addend, top), count) : x;
     hold_parameters(args, &self);
-
-    do {
-        const int rows = MIN(args->rows - top, tile_rows), count = rows * width;
-        if (BACKWARD) BARRIER();  // the last tile has left
-        LOCAL STORED* x = stage_in(images, ROW_OF(x, top), count);
-        LOCAL STORED* grad = BACKWARD ? stage_in(images + IMAGE, ROW_OF(grad, top), count) : x;
-        LOCAL STORED* addend = ADDS ? stage_in(images + (1 + BACKWARD) * IMAGE, ROW_OF(addend, top), count) : x;
 #if COPIES_ASYNC
-        commit_copies();
-        await_copies<0>();
+    commit_copies();
+    await_copies<0>();
 #endif
-        BARRIER();
-        for (int first = 0; first < rows; first += teams) {
-            const int index = first + (THREAD_ID >> TEAM_LOG2), at = index * width + (int)self.column;
-            const Row row = {x + at, addend + at, grad + at, x + at, addend + at};
-            // Forward, rows past the last do no harm: they stay in the image.
-            normalise(args, &self, 0, !BACKWARD || index < rows, row);
-        }
-        BARRIER();
-        stage_out(ROW_OF(out, top), x, count);
-        if (ADDS && !BACKWARD) stage_out(ROW_OF(sum, top), addend, count);
-    } while (BACKWARD && (top += args->groups * tile_rows) < args->rows);
-#if BACKWARD
-    deliver_gradients(args, &self, BLOCK_ID, (LOCAL ACC*)memory);
-#endif
+    BARRIER();
+    for (int first = 0; first < rows; first += teams) {
+        const int index = first + (THREAD_ID >> TEAM_LOG2), at = index * width + (int)self.column;
+        const Row row = {x + at, addend + at, x + at, x + at, addend + at};
+        normalise(args, &self, 0, true, row);  // rows past the last stay in the image, and do no harm
+    }
+    BARRIER();
+    stage_out(ROW_OF(out, top), x, count);
+    if (ADDS) stage_out(ROW_OF(sum, top), addend, count);
 }

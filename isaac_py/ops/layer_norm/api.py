@@ -2,8 +2,8 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import compress
 from typing import Any, NamedTuple
 
 from isaac_py.core.dtypes import FLOATS, promote
@@ -76,29 +76,33 @@ def _prepare(planner: Planner, options: Options) -> None:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _recipe(names: str, given: tuple[bool, ...], centred: bool, axis: int) -> Recipe:
-    present = tuple(name for name, here in zip(names.split(), given, strict=True) if here)
-    return Recipe(_prepare, present, Options(present, centred, operator.index(axis)))
+def _recipe(
+    names: str, centred: bool, axis: int, *absent: bool
+) -> tuple[Recipe, Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
+    """Also a function that picks the arrays that are present. The first always is."""
+    kept = [i for i, missing in enumerate((False, *absent)) if not missing]
+    present = tuple(names.split()[i] for i in kept)
+    recipe = Recipe(_prepare, present, Options(present, centred, operator.index(axis)))
+    return recipe, operator.itemgetter(*kept) if kept[1:] else operator.itemgetter(slice(1))
 
 
 def _request(
     names: str, arrays: tuple[Any, ...], centred: bool, axis: int, eps: float, out: Any
 ) -> Request:
     _, second, third, fourth = arrays
-    given = (True, second is not None or names is _BACKWARD, third is not None, fourth is not None)
+    no_weight = second is None and names is _FORWARD
     try:
-        recipe = _recipe(names, given, centred, axis)
+        recipe, present = _recipe(names, centred, axis, no_weight, third is None, fourth is None)
     except TypeError:
-        raise TypeError(
-            f"axis is {axis!r}; give one integer, the first axis to normalise"
-        ) from None
-    try:
-        eps = float(+eps)
-    except (TypeError, ValueError, RuntimeError):
-        raise TypeError(f"eps is {eps!r}; give a real number") from None
-    if not 0 <= eps < math.inf:
+        raise TypeError(f"axis is {axis!r}; give one integer, the first to normalise") from None
+    if type(eps) is not float:
+        try:
+            eps = float(+eps)
+        except (TypeError, ValueError, RuntimeError):
+            raise TypeError(f"eps is {eps!r}; give a real number") from None
+    if not 0.0 <= eps < math.inf:
         raise ValueError(f"eps is {eps}; give a finite number that is not negative")
-    return recipe, tuple(compress(arrays, given)), out, (eps,)
+    return recipe, present(arrays), out, (eps,)
 
 
 @operation

@@ -82,7 +82,8 @@ class NormFamily(Family[Norm]):
     def tiling_of(
         self, elements: int, cost: float, resident: int, fixed_bytes: float = 0
     ) -> Tiling:
-        """`cost` scales the traffic, for kernels that take more instructions or passes."""
+        """`cost` and `fixed_bytes` express instructions and waits as traffic. They only rank
+        kernels, and on GPUs were fitted to an H100's timings of random shapes."""
         nbytes = elements * self.itemsize * cost
         return Tiling((elements, _WHOLE_ROW), 0, nbytes, nbytes + fixed_bytes, resident=resident)
 

@@ -64,6 +64,8 @@ class Norm(NamedTuple):
 def row_pitch(operand: Operand, axes: int) -> int | None:
     """The stride between rows made of the last `axes` axes, if kernels can take them in place."""
     _, shape, strides, _ = operand
+    if axes == 1 and len(shape) <= 2 and strides[-1] == 1:
+        return strides[0] if shape[0] > 1 < len(shape) else shape[-1]
     cut = len(shape) - axes
     if collapse(shape[cut:], [strides[cut:]])[1][0] not in ((), (1,)):
         return None

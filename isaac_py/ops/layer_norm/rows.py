@@ -71,8 +71,10 @@ class InRegisters(GpuFamily):
             registers = max(stored * (1 + adds), widened) + 2 * min(stored, 8) + 16 * self.words
         return self.blocks_a_unit(threads, registers)
 
-    def vector_for(self, problem: Norm) -> int:
-        return self.full_vector if problem.vector == self.full_vector else 1
+    def cost(self, vector: int) -> float:
+        """Each access has a price, and threads that hold over 32 bytes an array overlap less."""
+        held = self.values * self.itemsize
+        return 1 + (8 + 4 * self.values / vector) / held + held / 400 * (held > 32)
 
     def rows_source(
         self, problem: Norm, threads: int, vector: int, team_log2: int, sharing: str = ""
@@ -120,7 +122,7 @@ class Rows(InRegisters):
         full = VECTOR_BYTES // ITEMSIZE[dtype]
         return {
             "values": (4, 8, 16, 32),
-            "vector": sorted({1, full // 2, full}),
+            "vector": (1, min(full, 4)),
             "backward": (0, 1),
         }
 
@@ -134,7 +136,8 @@ class Rows(InRegisters):
         most = gpu_threads(self.device, {4: 256, 32: 1024}.get(self.values, 512))
         while most and not self.resident(most, self.vector, bool(self.backward), True):
             most //= 2
-        return range(1 if self.values <= 8 else 8 * self.values + 1, most * self.values + 1)
+        least = {4: 1, 8: 17 if self.backward else 5}.get(self.values, 8 * self.values + 1)
+        return range(least, most * self.values + 1)
 
     def valid(self) -> bool:
         return self.vector <= self.values <= (16 if self.backward else 32) and bool(self._widths)
@@ -149,7 +152,7 @@ class Rows(InRegisters):
     def tiling(self) -> Tiling:
         threads = self._least_threads
         resident = self.resident(threads, self.vector, bool(self.backward))
-        return self.tiling_of(threads * self.values, 1 if self.vector > 1 else 1.5, resident)
+        return self.tiling_of(threads * self.values, self.cost(self.vector), resident)
 
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         team_log2 = log2_above(ceil_div(problem.width, self.values))
@@ -165,6 +168,7 @@ class Cluster(InRegisters):
     """Two to eight blocks for each row, which still is read once."""
 
     threads: int
+    vector: int
     backward: int
 
     family = "cluster"
@@ -174,11 +178,16 @@ class Cluster(InRegisters):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if not device.has_clusters:
             return {}
-        return {"values": (8, 16, 32), "threads": (256, 512, 1024), "backward": (0, 1)}
+        return {
+            "values": (8, 16, 32),
+            "threads": (256, 512, 1024),
+            "vector": (1, VECTOR_BYTES // ITEMSIZE[dtype]),
+            "backward": (0, 1),
+        }
 
     @property
     def _resident(self) -> int:
-        return self.resident(self.threads, self.full_vector, bool(self.backward))
+        return self.resident(self.threads, self.vector, bool(self.backward))
 
     def valid(self) -> bool:
         small_threads = self.values == 8 and self.threads > 256
@@ -190,13 +199,19 @@ class Cluster(InRegisters):
 
     def accepts(self, problem: Norm) -> bool:
         block = self.threads * self.values
-        return block < problem.width <= block * MAX_CLUSTER and problem.backward == self.backward
+        return (
+            block < problem.width <= block * MAX_CLUSTER
+            and problem.vector >= self.vector
+            and problem.backward == self.backward
+        )
 
     def tiling(self) -> Tiling:
-        return self.tiling_of(self.threads * self.values, 1.2, self._resident, 16384)
+        # Every warp of a cluster waits for the slowest, so small blocks do better.
+        cost = self.cost(self.vector) + self.threads / 256
+        return self.tiling_of(self.threads * self.values, cost, self._resident, 4096)
 
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
-        threads, vector = self.threads, self.vector_for(problem)
+        threads, vector = self.threads, self.vector
         source, capacity = self.rows_source(
             problem, threads, vector, log2_above(threads), "cluster"
         )
@@ -222,14 +237,11 @@ class Split(InRegisters):
     def tiling(self) -> Tiling:
         threads = gpu_threads(self.device, 256)
         resident = self.resident(threads, self.full_vector, False)
-        return self.tiling_of(threads * self.values, 3, resident, 65536)
+        return self.tiling_of(threads * self.values, 12, resident, 53000)
 
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
-        threads, rows, vector = (
-            gpu_threads(self.device, 256),
-            problem.rows,
-            self.vector_for(problem),
-        )
+        threads, rows = gpu_threads(self.device, 256), problem.rows
+        vector = self.full_vector if problem.vector == self.full_vector else 1
         source, capacity = self.rows_source(problem, threads, vector, log2_above(threads), "split")
         shares, share_width = self.shares(problem.width, threads)
         parts = min(shares, threads, ceil_div(16 * self.device.units, rows))
