@@ -16,6 +16,7 @@ from isaac_py.tuning import tasks
 from tests.support import H100, check, families, forcing, needs_cpu, random, spread, working_devices
 from tests.views import views
 
+SHORT_ROWS = ("staged", "cpu_short_rows")
 NAN, INF = math.nan, math.inf
 # PoCL compiles slowly, so the probes of test_families.py and a few cases here stand for it.
 FAMILIES = [
@@ -33,10 +34,14 @@ def check_reduction(name, x, axis, actual, ddof=0):
     check(expected_reduction(name, x.dtype.name, x, axes, ddof), actual)
 
 
-def one_binary(kernels):
-    """The family's starters that compile to the same code as its last."""
-    starters = [k for k in OP.starters(kernels[0].device, "float32") if k in kernels]
-    return starters[-1:] if kernels[0].family == "staged" else starters
+def one_binary(kernels, length=None):
+    """Kernels that compile to the same code. Those that stage rows take ones of this length."""
+    if kernels[0].family == "staged":
+        return [next(k for k in kernels if k.longest_row >= length)]
+    first = next(k for k in OP.starters(kernels[0].device, "float32") if k in kernels)
+    run_time = {"threads_across", "threads_per_row", "max_split", "grain_kb"}
+    compiled = first.parameters.keys() - run_time
+    return [k for k in kernels if all(k.parameters[p] == first.parameters[p] for p in compiled)]
 
 
 def line(kernel, values, dtype="float32"):
@@ -49,23 +54,22 @@ def line(kernel, values, dtype="float32"):
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_any_view_and_axes(kernels, data):
-    kernel = data.draw(st.sampled_from(one_binary(kernels)))
-    if kernel.family == "staged":
+    if kernels[0].family == "staged":
         x, axes = random((data.draw(st.integers(1, 700)), data.draw(st.integers(2, 64)))), (1,)
     else:
         x = data.draw(views("float32", longest=(9, 40, 700)))
         axes = tuple(data.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1, max_size=2)))
+    kernel = data.draw(st.sampled_from(one_binary(kernels, x.shape[-1])))
     name = data.draw(st.sampled_from(["argmax", "var"]))
     if name == "argmax":
         owner = x.base if x.base.base is None else x.base.base
         np.round(owner, out=owner)  # ties
-    with forcing(kernel, data.draw(st.sampled_from([1, 3, 20]))):
+    with forcing(kernel, data.draw(st.sampled_from([20, 3, 1]))):
         check_reduction(name, x, axes, getattr(isaac, name)(x, axes))
 
 
 @pytest.mark.parametrize("kernels", FAMILIES)
 def test_special_values(kernels):
-    kernel = one_binary(kernels)[-1]
     cases = [
         ("argmax", [NAN, INF], 0),
         ("argmax", [1, INF, 2, NAN, 0, NAN] * 9, 3),
@@ -81,13 +85,16 @@ def test_special_values(kernels):
         ("norm", [1e-30] * 50 + [INF], INF),
         ("norm", [1, NAN], NAN),
     ]
-    with forcing(kernel, 3):
-        for name, values, wanted in cases:
+    for name, values, wanted in cases:
+        kernel = one_binary(kernels, len(values))[-1]
+        with forcing(kernel, 3):
             found = getattr(isaac, name)(*line(kernel, values))
             np.testing.assert_array_equal(found, np.full(8, wanted), f"{name} of {values}")
 
 
-@pytest.mark.parametrize("kernels", [e for e in FAMILIES if e.values[0][0].family != "staged"])
+@pytest.mark.parametrize(
+    "kernels", [e for e in FAMILIES if e.values[0][0].family not in SHORT_ROWS]
+)
 def test_long_sums_keep_pairwise_accuracy(kernels):
     for kernel in spread(one_binary(kernels), 2):
         x, axis = line(kernel, np.full(300_000, 0.1))
@@ -98,8 +105,8 @@ def test_long_sums_keep_pairwise_accuracy(kernels):
 @pytest.mark.parametrize("kernels", FAMILIES)
 def test_64_bit_positions(kernels, monkeypatch):
     monkeypatch.setattr("isaac_py.ops.elementwise.walk._NARROW_INDEX_LIMIT", 0)
-    kernel = one_binary(kernels)[-1]
-    x, axis = line(kernel, random((61 if kernel.family == "staged" else 20_001,)))
+    kernel = one_binary(kernels, 61)[-1]
+    x, axis = line(kernel, random((61 if kernel.family in SHORT_ROWS else 20_001,)))
     with forcing(kernel, 20):
         check_reduction("argmax", x, axis, isaac.argmax(x, axis))
 

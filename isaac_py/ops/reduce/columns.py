@@ -44,7 +44,12 @@ class Columns(ReduceFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(128, 4, 1 << shift, split) for shift in range(8) for split in (MAX_SPLIT, 1)]
+        split = [(128, 4, 32), (128, 4, 1), (128, 8, 2), (128, 8, 4), (128, 8, 16)]
+        split += [(256, 8, across) for across in (1, 2, 4, 8)]
+        clustered = [(128, 4, 16), (128, 4, 64), (128, 4, 128), (128, 8, 8), (128, 8, 64)]
+        whole = [(128, 2, 16), (256, 8, 4), (256, 8, 8)]
+        limits = {MAX_SPLIT: split, MAX_CLUSTER: clustered, 1: whole}
+        return [(*each, limit) for limit, kernels in limits.items() for each in kernels]
 
     def valid(self) -> bool:
         fits = self.threads_across <= self.threads <= self.device.max_threads
@@ -57,9 +62,11 @@ class Columns(ReduceFamily):
     def tiling(self) -> Tiling:
         size, levels = ITEMSIZE[self.dtype], self.threads // self.threads_across
         width, step = self.threads_across * _columns(size), levels * self.loads
-        # A narrow tile uses only part of each cache line that it asks for.
-        nbytes = step * (width * size + 16)
-        finish = self.threads * 4 * levels.bit_length()
+        # Costs in bytes, fitted on an H100. Each row of a tile costs a request, however narrow,
+        # and each column's state a scattered store if it goes to scratch memory.
+        nbytes = step * (0.1 * width * size + 21) + 1200
+        finish = self.threads * (4 + 6.7 * levels.bit_length()) + 0.25 * width
+        finish += {1: 0, MAX_CLUSTER: 340, MAX_SPLIT: 14 * width}[self.max_split]
         resident = self._resident
         return gpu_tiling((1, width, step), nbytes, finish, resident, self.max_split)
 

@@ -85,7 +85,7 @@ class ReduceOp(Op):
             "77x301@1",
             "2111x3@1",
         ]
-        shapes += ["333x61@1", "700x13@1"]
+        shapes += ["1500x7@1", "700x13@1", "400x27@1", "333x61@1"]
         names = _TUNED[:1] if narrow else _TUNED
         return [self.case(f"{name}:{shape}", dtype) for name in names for shape in shapes]
 

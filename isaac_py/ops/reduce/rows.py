@@ -46,8 +46,8 @@ class Rows(ReduceFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        whole_rows = [(128, 4, 1 << shift, 1) for shift in range(8)]
-        return [*whole_rows, (256, 4, 256, MAX_CLUSTER), (256, 4, 256, MAX_SPLIT)]
+        groups = [(128, loads, 1 << shift, 1) for loads in (4, 2) for shift in range(5)]
+        return [*groups, (128, 2, 128, MAX_CLUSTER), (128, 4, 128, MAX_SPLIT)]
 
     def valid(self) -> bool:
         whole_block = self.threads_per_row == self.threads
@@ -61,9 +61,10 @@ class Rows(ReduceFamily):
         group, resident = self.threads_per_row, RESIDENT_THREADS // self.threads
         step = group * self.loads * VECTOR_BYTES // ITEMSIZE[self.dtype]
         rows = self.threads // group
-        # A small group uses only part of each cache line that it asks for.
-        nbytes = self.threads * self.loads * VECTOR_BYTES * (1 + 1 / group)
-        finish = self.threads * group.bit_length()
+        # Costs in bytes, fitted on an H100. A small group uses only part of each line it asks for.
+        nbytes = self.threads * self.loads * VECTOR_BYTES * (0.8 + 2.8 / group) + 230
+        finish = self.threads * (4 + 1.3 * group.bit_length())
+        finish += 150 * (self.max_split == MAX_CLUSTER)
         return gpu_tiling((rows, 1, step), nbytes, finish, resident, self.max_split)
 
     def enqueue(self, problem: Reduction, split: int, schedule: Schedule) -> None:

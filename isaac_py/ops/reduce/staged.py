@@ -12,6 +12,7 @@ from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.reduce.base import RESIDENT_THREADS, ReduceFamily
 from isaac_py.ops.reduce.problem import Reduction
 
+_LONGEST_ROWS = (4, 8, 16, 32, 64)
 _MAX_BATCH = 16
 _STAGED_BYTES_A_THREAD = 64
 
@@ -28,11 +29,11 @@ class Staged(ReduceFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if not serves("gpu", device, dtype):
             return {}
-        return {"threads": (128, 256), "longest_row": (4, 8, 16, 32, 64)}
+        return {"threads": (128, 256), "longest_row": _LONGEST_ROWS}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(128, longest) for longest in (4, 8, 16, 32, 64)]
+        return [(256, 4), (128, 8), (128, 32), (128, 64)]
 
     def valid(self) -> bool:
         return self.threads <= self.device.max_threads
@@ -40,7 +41,8 @@ class Staged(ReduceFamily):
     def accepts(self, problem: Reduction) -> bool:
         walk = problem.walk
         length, ranks = walk.length, (len(walk.kept.sizes), len(walk.reduced.sizes))
-        if length > self.longest_row or ranks != (2, 1) or walk.kept.sizes[0] != 1:
+        shortest = self.longest_row // 2 + 1 if self.longest_row > _LONGEST_ROWS[0] else 1
+        if not shortest <= length <= self.longest_row or ranks != (2, 1) or walk.kept.sizes[0] != 1:
             return False
         layouts = zip(walk.inputs, walk.kept.strides, walk.reduced.strides, strict=False)
         return all(
@@ -50,8 +52,8 @@ class Staged(ReduceFamily):
     def tiling(self) -> Tiling:
         count = self.threads * _STAGED_BYTES_A_THREAD // max(ITEMSIZE[self.dtype], 4)
         tile = count // self.longest_row, 1, self.longest_row
-        nbytes = 0.75 * count * ITEMSIZE[self.dtype]  # shorter rows fill the tile too
-        return Tiling(tile, count, nbytes, 0, resident=2 * RESIDENT_THREADS // self.threads)
+        nbytes, finish = 1.4 * count * ITEMSIZE[self.dtype], 12 * self.threads  # as on an H100
+        return Tiling(tile, count, nbytes, finish, resident=2 * RESIDENT_THREADS // self.threads)
 
     def enqueue(self, problem: Reduction, split: int, schedule: Schedule) -> None:
         walk = problem.walk
