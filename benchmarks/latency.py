@@ -91,7 +91,7 @@ def main() -> None:
     new_shapes()
     with tempfile.TemporaryDirectory() as home:
         for label in ("first uses, compiled", "first uses, from the disk cache"):
-            first, *later = in_new_process(FIRST_USE, ISAAC_HOME=home)
+            first, *later = in_new_process(FIRST_USE, ISAAC_HOME=home, CUDA_CACHE_DISABLE="1")
             print(f"{label:<34} {max(later):6.1f} ms at most (first call of all: {first:.0f} ms)")
     imports = [in_new_process(IMPORT) for _ in range(5)]
     print(f"{'import, after NumPy':<34} {statistics.median(imports):6.1f} ms")

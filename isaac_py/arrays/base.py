@@ -23,6 +23,8 @@ class Place(NamedTuple):
 
 HOST = Place("cpu")
 
+Matcher = Callable[[Sequence[Any]], list[Pointer] | None]
+
 
 class Library(ABC):
     """`inspect`, and the functions that the last methods return, run on every call."""
@@ -43,6 +45,17 @@ class Library(ABC):
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, Pointer]]:
         """Makes dense arrays on the device of `like`, without keeping `like` alive."""
 
+    def matcher(self, arrays: Sequence[Any]) -> Matcher:
+        """A function that gives the addresses of arrays just like these, and None for others."""
+        inspect = self.inspect
+        wanted = inspect(arrays)[0]
+
+        def match(others: Sequence[Any]) -> list[Pointer] | None:
+            key, addresses = inspect(others)
+            return addresses if key == wanted else None
+
+        return match
+
     def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
         stream = driver.stream
         return lambda: stream
@@ -57,7 +70,7 @@ class Library(ABC):
 
     # For libraries that track who reads and writes their arrays.
     before_launch: Callable[[Sequence[Any]], None] | None = None
-    after_write: Callable[[Any], None] | None = None
+    after_write: Callable[[Sequence[Any]], None] | None = None
     tracks_new_arrays = False  # whether `after_write` applies to fresh results too
     # Turns a new 0-d result into what the library's own functions would return.
     unwrap_scalar: Callable[[Any], Any] | None = None

@@ -1,6 +1,7 @@
 """CuPy arrays."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import cupy
@@ -11,6 +12,9 @@ from isaac_py.backends.base import Driver, Memory
 from isaac_py.backends.cuda.driver import CudaDriver, discover
 from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.operand import Operand
+
+# cupy.ndarray(shape, dtype) is these two steps, behind argument handling that adds a third.
+_blank_array = partial(cupy.ndarray.__base__.__new__, cupy.ndarray)
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -38,7 +42,8 @@ class CuPy(Library):
             memory = array.data
             address = memory.ptr
             addresses.append(address)
-            key += array.shape, array.strides, array.dtype, memory.device_id, address & 15
+            strides = array._c_contiguous or array.strides  # the flag is far cheaper to fetch
+            key += array.shape, strides, array.dtype, memory.device_id, address & 15
         return tuple(key), addresses
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
@@ -49,7 +54,8 @@ class CuPy(Library):
         shape, dtype = result.shape, numpy_dtype(result.dtype)
 
         def allocate() -> tuple[Any, int]:
-            array = cupy.ndarray(shape, dtype)
+            array = _blank_array()
+            array._init(shape, dtype)
             return array, array.data.ptr
 
         return _on_device(like.data.device_id, allocate)

@@ -60,8 +60,9 @@ class PyOpenCL(Library):
             cl.enqueue_barrier(arrays[0].queue, wait_for=events)
 
     @staticmethod
-    def after_write(array: Any) -> None:
-        array.add_event(cl.enqueue_marker(array.queue))
+    def after_write(arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            array.add_event(cl.enqueue_marker(array.queue))
 
 
 LIBRARY = PyOpenCL()

@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
-from isaac_py.arrays.base import HOST, Library, Place, supported_dtype
+from isaac_py.arrays.base import HOST, Library, Matcher, Place, supported_dtype
 from isaac_py.backends.base import Driver, Memory
+from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.operand import VECTOR_BYTES, Operand
 
 _grad_enabled = torch.is_grad_enabled
+_DTYPES = {getattr(torch, name): name for name in ITEMSIZE}
 
 
 class PyTorch(Library):
@@ -26,6 +28,30 @@ class PyTorch(Library):
             needs_care = x.is_neg() or (x.requires_grad and _grad_enabled())
             key += x.shape, x.stride(), x.dtype, x.device, address & 15, needs_care
         return tuple(key), addresses
+
+    def matcher(self, arrays: Sequence[Any]) -> Matcher:
+        # torch.compile's guards compare in one C++ call what `inspect` fetches field by field.
+        guards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+        if guards is None or any(x.data_ptr() % VECTOR_BYTES for x in arrays):
+            return super().matcher(arrays)
+        alike = guards(
+            *arrays,
+            dynamic_dims_sizes=[list(x.shape) for x in arrays],
+            dynamic_dims_strides=[list(x.stride()) for x in arrays],
+        ).check
+        has_gradients = any(x.requires_grad for x in arrays)
+
+        def match(others: Sequence[Any]) -> list[int] | None:
+            if not alike(*others) or (has_gradients and _grad_enabled()):
+                return None
+            addresses = []
+            for x in others:
+                if (address := x.data_ptr()) & 15:
+                    return None
+                addresses.append(address)
+            return addresses
+
+        return match
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         if array.requires_grad and _grad_enabled():
@@ -43,7 +69,7 @@ class PyTorch(Library):
             raise ValueError(f"{name} is on {array.device}; move it to a CUDA device or the CPU")
         if array.is_neg():
             raise ValueError(f"{name} is negated lazily; pass {name}.resolve_neg()")
-        dtype = supported_dtype(str(array.dtype).removeprefix("torch."), name)
+        dtype = _DTYPES.get(array.dtype) or supported_dtype(str(array.dtype), name)
         address = array.data_ptr()
         if not address and array.numel():
             raise ValueError(f"{name} has no memory of its own; pass a plain tensor")
@@ -81,7 +107,7 @@ class PyTorch(Library):
         return allocate
 
     # Autograd must learn that a tensor which it saved has changed.
-    after_write = staticmethod(torch.autograd.graph.increment_version)
+    after_write = staticmethod(torch._C._increment_version)
 
 
 LIBRARY = PyTorch()

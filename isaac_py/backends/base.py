@@ -13,7 +13,7 @@ from isaac_py.core.launch import Launch, Schedule, Source
 
 # An address, or an OpenCL buffer with an offset. Either takes `+` and `-`.
 Pointer = Any
-# Takes the values of a schedule's slots, followed by the stream.
+# Takes the values of a schedule's slots, followed by the stream. It may append to the list.
 Launcher = Callable[[list[Any]], None]
 # Enqueues work on the driver's own stream.
 Work = Callable[[], None]

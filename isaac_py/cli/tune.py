@@ -23,7 +23,7 @@ def tune(
     dtype: DtypesOption = None,
     budget: Annotated[
         str | None,
-        typer.Option(help="Time in all, such as 90s or 5m. Default: 30s a model."),
+        typer.Option(help="In all, such as 90s or 5m. Default: 30s a model."),
     ] = None,
     json: JsonOption = False,
 ) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+# Kernels of these run equally fast, so one's model can stand in for the other's.
+TWIN_DTYPES = {"float16": "bfloat16", "bfloat16": "float16"}
 
 # The names that templates/common/portable.h gives these types.
 C_TYPE = {

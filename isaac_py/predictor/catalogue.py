@@ -7,6 +7,7 @@ from pathlib import Path
 
 from isaac_py.core.ceilings import nearest_folders, shipped_folder
 from isaac_py.core.device import Device
+from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.errors import IsaacWarning
 from isaac_py.core.op import Op
 from isaac_py.core.paths import SHIPPED_MODELS, user_folder
@@ -21,15 +22,21 @@ def user_model_path(op: Op, device: Device, dtype: str) -> Path:
     return user_folder("models") / device.key / model_file(op, dtype)
 
 
-@cache
-def find_model(op: Op, device: Device, dtype: str) -> Model:
-    """The user's own, else the shipped one, else the nearest device's, else the analytical."""
+def _places(op: Op, device: Device, dtype: str) -> list[tuple[str, Path]]:
     name = model_file(op, dtype)
     places = [("tuned", user_model_path(op, device, dtype))]
     if own := shipped_folder(device):
         places.append(("shipped", SHIPPED_MODELS / own / name))
     others = [folder for folder in nearest_folders(device) if folder != own]
-    places += [("nearest", SHIPPED_MODELS / folder / name) for folder in others]
+    return places + [("nearest", SHIPPED_MODELS / folder / name) for folder in others]
+
+
+@cache
+def find_model(op: Op, device: Device, dtype: str) -> Model:
+    """The user's own, else the shipped one, else the nearest, else the analytical."""
+    places = _places(op, device, dtype)
+    if twin := TWIN_DTYPES.get(dtype):
+        places += [("nearest", path) for _, path in _places(op, device, twin)]
     for origin, path in places:
         try:
             if os.path.exists(path) and (model := Model.load(path, op, device, dtype, origin)):

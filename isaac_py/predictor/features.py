@@ -1,10 +1,12 @@
 """How each of a set of kernels would divide a problem, worked out for all of them at once."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy import add, ceil, divide, maximum, minimum, multiply
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.family import Kernel, Problem
@@ -18,13 +20,15 @@ _WAVE_LATENCY, _STEP_LATENCY = 0.5, 0.04
 
 
 class Features(NamedTuple):
-    of_pairs: np.ndarray  # (feature, kernel), as logarithms; row 0 is the analytical estimate
-    of_problem: list[float]
+    # A column for each kernel. The rows: logarithms of the analytical estimate and of how the work
+    # divides, then the problem's own features, which are the same in every column.
+    table: np.ndarray
     splits: np.ndarray
 
     @property
     def log_estimates(self) -> np.ndarray:
-        return self.of_pairs[0]  # type: ignore[no-any-return]
+        row: np.ndarray = self.table[0]
+        return row
 
 
 class KernelSet:
@@ -40,7 +44,9 @@ class KernelSet:
         self._tiles = np.array([each.tile for each in tilings], float).T.copy()
         self._max_split = np.array([each.max_split for each in tilings], float)
         self._split_blocks = np.array([each.split_fill * device.units for each in tilings])
-        self._capacities = np.array([(1.0, each.resident) for each in tilings]).T * device.units
+        self._capacities = (
+            np.array([(1.0, each.resident) for each in tilings]).T.copy() * device.units
+        )
         compute_us = [
             each.step_flops * device.units / (peaks.peak(each.rate) * each.efficiency)
             for each in tilings
@@ -55,23 +61,54 @@ class KernelSet:
             [(each.finish_bytes / unit_bytes_per_us, _WAVE_LATENCY * latency) for each in tilings]
         ).T.copy()
 
+        # At this size a NumPy call costs more than its arithmetic, and twice as much if it must
+        # broadcast, convert a scalar or allocate. So every operand is made here, at full size.
+        count, axes = len(tilings), len(self._tiles)
+        self._lock = threading.Lock()
+        self._one, self._min_steps = np.ones(count), np.full(count, float(MIN_STEPS_IN_A_SHARE))
+        self._split_us = np.full(count, peaks.launch_us)
+        self._given = np.empty((axes + 1, count))  # the extents, then the roofline
+        self._derived = np.empty((6 + axes, count))
+        self._rows = (
+            *self._derived[:6],
+            self._derived[6:],
+            self._derived[-1],
+            *np.empty((2, count)),
+        )
+        self._tile_counts = tuple(self._derived[6:-1])
+        self._given_views = self._given.T, self._given[:-1], self._given[-1]
+        self._costs = (*self._capacities, *self._step_us, *self._finish_us)
+
     def features(self, problem: Problem) -> Features:
-        # Results go straight into the rows of one table: at this size, calls are the whole cost.
         extents = [extent or 1 for extent in problem.extents]
-        table = np.empty((6 + len(extents), len(self.kernels)))
-        estimate, split, share, blocks = table[0], table[1], table[2], table[3]
-        turns, counts, steps = table[4:6], table[6:], table[-1]
-        np.ceil(np.array(extents, float)[:, None] / self._tiles, counts)
-        tiles = np.multiply.reduce(counts[:-1])
-        wanted = np.minimum(self._split_blocks / tiles, self._max_split)
-        np.floor(np.minimum(wanted, steps / MIN_STEPS_IN_A_SHARE), wanted)
-        np.ceil(steps / np.maximum(wanted, 1.0), share)
-        np.ceil(steps / share, split)
-        np.multiply(tiles, split, blocks)
-        np.ceil(blocks / self._capacities, turns)
-        busy = turns * (share * self._step_us + self._finish_us)
         floor_us = self._launch_us + problem.nbytes / self._bytes_per_us
-        np.add(busy[0], busy[1], estimate)
-        estimate += np.minimum(split, 2.0) * self._launch_us + (floor_us - self._launch_us)
         of_problem = [math.log(floor_us), *map(math.log, extents), *problem.traits]
-        return Features(np.log(table), of_problem, split)
+        table = np.empty((len(self._derived) + len(of_problem), len(self.kernels)), np.float32)
+        table[len(self._derived) :].T[...] = of_problem
+        estimate, split, share, blocks, rounds, waves, counts, steps, x, y = self._rows
+        columns, sizes, floor = self._given_views
+        units, slots, block_step_us, wave_step_us, block_us, wave_us = self._costs
+        with self._lock:
+            columns[...] = (*extents, floor_us)
+            ceil(divide(sizes, self._tiles, counts), counts)
+            tiles = self._tile_counts[0]
+            for along_axis in self._tile_counts[1:]:
+                tiles = multiply(tiles, along_axis, blocks)
+            minimum(divide(self._split_blocks, tiles, x), self._max_split, out=x)
+            minimum(x, divide(steps, self._min_steps, y), out=x)
+            maximum(np.floor(x, x), self._one, out=x)
+            ceil(divide(steps, x, x), share)
+            ceil(divide(steps, share, x), split)
+            multiply(tiles, split, blocks)
+            ceil(divide(blocks, units, x), rounds)
+            ceil(divide(blocks, slots, x), waves)
+            multiply(add(multiply(share, block_step_us, x), block_us, x), rounds, x)
+            multiply(add(multiply(share, wave_step_us, y), wave_us, y), waves, y)
+            add(add(x, y, x), floor, x)
+            add(
+                x,
+                multiply(np.sign(np.subtract(split, self._one, y), y), self._split_us, y),
+                estimate,
+            )
+            table[: len(self._derived)] = np.log(self._derived)
+            return Features(table, split.copy())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.core.device import Device
+from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.family import Kernel, Problem
 from isaac_py.core.op import Op
 from isaac_py.predictor.features import KernelSet
@@ -36,6 +37,11 @@ class Model:
 
     def __post_init__(self) -> None:
         self._set = KernelSet(self.kernels)
+        self._predict = self.network.predictor() if self.network else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The working arrays of the set are rebuilt, not copied."""
+        return Model, tuple(getattr(self, each.name) for each in fields(self))
 
     @classmethod
     def analytical(cls, op: Op, device: Device, dtype: str) -> "Model":
@@ -47,9 +53,7 @@ class Model:
     def rank(self, problem: Problem) -> Iterator[Choice]:
         """The kernels that accept `problem`, fastest first."""
         features = self._set.features(problem)
-        log_times = features.log_estimates
-        if self.network:
-            log_times = log_times + self.network.corrections(features)
+        log_times = self._predict(features.table) if self._predict else features.log_estimates
         for index in log_times.argsort().tolist():
             kernel = self.kernels[index]
             if kernel.accepts(problem):
@@ -75,7 +79,7 @@ class Model:
         header, arrays = read_archive(path, "model", FORMAT)
         fallback = cls.analytical(op, device, dtype).fallback
         try:
-            if (header["op"], header["dtype"]) != (op.name, dtype):
+            if header["op"] != op.name or header["dtype"] not in (dtype, TWIN_DTYPES.get(dtype)):
                 raise ValueError(f"it is for {header['dtype']} {header['op']}")
             found = [op.kernel(name, device, dtype) for name in header["kernels"]]
             kernels = [kernel for kernel in found if kernel]

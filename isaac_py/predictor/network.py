@@ -1,37 +1,37 @@
-"""A fitted multilayer perceptron, run as a few NumPy calls."""
+"""A fitted multilayer perceptron, run as six NumPy calls."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from isaac_py.predictor.features import Features
-
 
 class Network(NamedTuple):
-    """Predicts log(time / analytical estimate). The first layer is kept in three parts, so that
-    the problem's part is computed once and the kernels' part never."""
+    """Predicts log(time / analytical estimate) through two hidden layers with ReLU."""
 
-    pair_weights: np.ndarray  # (pair feature, hidden)
-    problem_weights: np.ndarray  # (problem feature, hidden)
-    kernel_offsets: np.ndarray  # (kernel, hidden)
-    hidden_weights: np.ndarray
-    hidden_offsets: np.ndarray
+    first_weights: np.ndarray  # (feature, hidden)
+    kernel_offsets: np.ndarray  # (kernel, hidden): the first layer's offsets, by kernel
+    second_weights: np.ndarray
+    second_offsets: np.ndarray
     output_weights: np.ndarray
     output_offset: np.ndarray
-
-    def corrections(self, features: Features) -> np.ndarray:
-        # A model that predates the last traits does without them.
-        known = np.array(features.of_problem[: len(self.problem_weights)], np.float32)
-        first = features.of_pairs.T.astype(np.float32).dot(self.pair_weights)
-        first += self.kernel_offsets
-        first += known.dot(self.problem_weights)
-        second = np.maximum(first, _ZERO, out=first).dot(self.hidden_weights)
-        second += self.hidden_offsets
-        output: np.ndarray = np.maximum(second, _ZERO, out=second).dot(self.output_weights)
-        return output + self.output_offset  # type: ignore[no-any-return]
 
     def for_kernels(self, indices: list[int]) -> "Network":
         return self._replace(kernel_offsets=self.kernel_offsets[indices])
 
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from a table of features to each kernel's log(microseconds)."""
+        # relu(x + b) is max(x, -b) + b, and that last b passes through the next layer only once.
+        first, second = self.first_weights.T.copy(), self.second_weights.T.copy()
+        carried = self.kernel_offsets @ self.second_weights + self.second_offsets
+        first_floor, second_floor = -self.kernel_offsets.T.copy(), -carried.T.copy()
+        last, offsets = self.output_weights, carried @ self.output_weights + self.output_offset
+        known = len(self.first_weights)  # a model that predates the last traits does without them
 
-_ZERO = np.zeros((), np.float32)
+        def predict(table: np.ndarray) -> np.ndarray:
+            hidden = first.dot(table[:known])
+            hidden = second.dot(np.maximum(hidden, first_floor, out=hidden))
+            log_times: np.ndarray = last.dot(np.maximum(hidden, second_floor, out=hidden))
+            return log_times + offsets + table[0]  # type: ignore[no-any-return]
+
+        return predict

@@ -60,7 +60,10 @@ def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) ->
         if fork_guard.forked:
             fork_guard.start()
         result, address = allocate()
-        launch([*values, address, *scalars, current_stream()])
+        values.append(address)
+        values += scalars
+        values.append(current_stream())
+        launch(values)
         return result
 
     def call_into_out(arrays: Sequence[Any], values: list[Any], scalars: tuple[float, ...]) -> Any:
@@ -71,9 +74,11 @@ def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) ->
             distance = values[slot] - target
             if low < distance < high and (distance or slot not in in_place):
                 return call_carefully(arrays, values, scalars)
-        launch([*values, *scalars, current_stream()])
+        values += scalars
+        values.append(current_stream())
+        launch(values)
         if after_write:
-            after_write(arrays[-1])
+            after_write(arrays[-1:])
         return arrays[-1]
 
     def call_carefully(arrays: Sequence[Any], values: list[Any], scalars: tuple[float, ...]) -> Any:
@@ -93,8 +98,7 @@ def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) ->
         launch([*values, *(address for _, address in made), *scalars, stream])
         results = [arrays[-1]] * has_out + [array for array, _ in made]
         if after_write:
-            for array in results if library.tracks_new_arrays else results[:has_out]:
-                after_write(array)
+            after_write(results if library.tracks_new_arrays else results[:has_out])
         if unwrap and not has_out:
             results[0] = unwrap(results[0])
         return results[0] if len(results) == 1 else tuple(results)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from isaac_py.arrays.base import Matcher
 from isaac_py.runtime.bound import BoundCall
 from isaac_py.runtime.dispatch import FOREIGN_ARRAY, prepare, request_of
 from isaac_py.runtime.planner import Request, common_library
@@ -16,11 +17,14 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
     """
     make_request = request_of(function)
     recipe, inputs, out, scalars = request = make_request(*args, **kwargs)
-    call, _, key, _ = prepare(request)
+    call, arrays, key, _ = prepare(request)
     library = common_library(recipe.names, inputs)
     inspect = library.inspect
     defaults = {name: value for name, value in kwargs.items() if name != "out"}
     calls: dict[Hashable, BoundCall] = {key: call}
+    # The likeliest arrays, without and with `out`, are recognised sooner than by their key.
+    likeliest: list[tuple[Matcher, BoundCall | None]] = [(lambda arrays: None, None)] * 2
+    likeliest[out is not None] = library.matcher(arrays), call
     # Where the arguments are just the inputs, a call need not pass through `make_request`.
     direct = len(args) if list(map(id, args)) == list(map(id, inputs)) else -1
 
@@ -47,6 +51,8 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
         if out is not None:
             layouts.setdefault("out", layout(out, "out"))
         calls[key] = call
+        if not likeliest[out is not None][1]:
+            likeliest[out is not None] = library.matcher(arrays), call
         return call(arrays, addresses, scalars)
 
     def planned(*args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -58,12 +64,15 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
         else:
             values = scalars
         arrays = args if out is None else (*args, out)
+        match, call = likeliest[out is not None]
         try:
-            key, addresses = inspect(arrays)
-            call = calls.get(key)
+            addresses = match(arrays)
+            if addresses is None:
+                key, addresses = inspect(arrays)
+                call = calls.get(key)
         except FOREIGN_ARRAY:
             call = None
-        if call is None:
+        if call is None or addresses is None:
             return rebind((recipe, args, out, values))
         return call(arrays, addresses, values)
 

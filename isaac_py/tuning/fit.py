@@ -52,15 +52,12 @@ def _train(job: Job, kernels: list[Kernel], table: pd.DataFrame, seconds: float)
     for shape, row in zip(times.index, times.to_numpy(), strict=True):
         features = stacked.features(job.op.case(shape, job.dtype).problem)
         timed = ~np.isnan(row)
-        of_problem = np.tile(features.of_problem, (len(kernels), 1))
-        inputs.append(
-            np.hstack([features.of_pairs.T, of_problem, identity], dtype=np.float32)[timed]
-        )
+        inputs.append(np.hstack([features.table.T, identity])[timed])
         targets.append((np.log(row) - features.log_estimates)[timed])
         # Only the front-runners need telling apart; the rest need only look slow.
         weights.append(np.maximum((np.nanmin(row) / row[timed]) ** 3, 0.02))
     x, y, weight = np.vstack(inputs), np.hstack(targets), np.hstack(weights)
-    pairs, numeric = len(features.of_pairs), x.shape[1] - len(kernels)
+    numeric = len(features.table)
     mean, scale = x.mean(0), np.maximum(x.std(0), 0.5)
     mean[numeric:], scale[numeric:] = 0, 1
     x = (x - mean) / scale
@@ -83,7 +80,7 @@ def _train(job: Job, kernels: list[Kernel], table: pd.DataFrame, seconds: float)
     (first, second, last), offsets = regressor.coefs_, regressor.intercepts_
     first = first / scale[:, None]
     kernel_offsets = first[numeric:] + offsets[0] - mean @ first
-    parts = first[:pairs], first[pairs:numeric], kernel_offsets, second, offsets[1], last[:, 0]
+    parts = first[:numeric], kernel_offsets, second, offsets[1], last[:, 0]
     return Network(*(np.asarray(each, np.float32) for each in (*parts, offsets[2][0] + offset)))
 
 

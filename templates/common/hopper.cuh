@@ -9,6 +9,9 @@ DEVICE void barrier_wait(u32 barrier, u32 phase) {
                  "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
                  "@!done bra again;\n}" ::"r"(barrier), "r"(phase) : "memory");
 }
+DEVICE void barrier_arrive(u32 barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
 // Arrives, and makes the barrier wait for this many bytes of TMA traffic as well.
 DEVICE void barrier_expect(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -45,7 +48,7 @@ struct Ring {
         const u32 empty = barriers + 16 * which + 8, lane = threadIdx.x % 32;
         if (lane >= BLOCKS) return;
         if (BLOCKS > 1) asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty, lane)) : "memory");
-        else asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(empty) : "memory");
+        else barrier_arrive(empty);
     }
     // Consumers call this last: another block may still be releasing stages to this one.
     DEVICE void close() const { if (BLOCKS > 1) { cluster_arrive(); cluster_wait(); } }
@@ -114,5 +117,7 @@ template <typename T, int COUNT>
 DEVICE void pin(T (&registers)[COUNT]) { UNROLLED for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(registers[i])::"memory"); }
 
 // With two consumer warpgroups and one block a unit, the producer gives them its registers.
-DEVICE void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
-DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+template <int PRODUCER = 40>
+DEVICE void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER)); }
+template <int PRODUCER = 40>
+DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((504 - PRODUCER) / 2)); }

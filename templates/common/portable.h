@@ -41,9 +41,28 @@ struct __align__(64) TensorMap { u64 opaque[16]; };
 // From sm_90 on, a kernel starts while the one before it is still running, so every thread must
 // call this before it touches global memory. Do not mark pointers __restrict__: that lets the
 // compiler move loads above the wait.
-DEVICE void await_prior_kernels() {
+// A kernel that would rather let the next one start later passes false, and then calls
+// admit_next_kernel from any one thread of each block.
+DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+DEVICE void await_prior_kernels(bool admit_next = true) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (admit_next) admit_next_kernel();
+}
+
+// One thread of each block calls this before the wait, and together they draw `bytes` into the L2
+// cache while the prior kernel ends. That is safe even if it is still writing them.
+DEVICE void prefetch_span(const char* start, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    const u32 each = (bytes / MIN(gridDim.x, 128) / 512 + 1) * 512, skipped = blockIdx.x * each;
+    if (blockIdx.x < 128 && skipped + 16 <= bytes)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+                     ::"l"(((u64)start + skipped) & ~15ull), "r"(MIN(each, bytes - skipped) & ~15));
 #endif
 }
 #define BEGIN_KERNEL() UNPACK_ARGS(); await_prior_kernels()
@@ -72,6 +91,7 @@ typedef double f64;
 #define FLOAT_BITS(x) as_uint(x)
 #define BITS_FLOAT(x) as_float(x)
 #define await_prior_kernels()
+#define prefetch_span(start, bytes)
 #define BEGIN_KERNEL() UNPACK_ARGS()
 
 DEVICE f32 widen_f16(f16 x) { return vload_half(0, (const half*)&x); }

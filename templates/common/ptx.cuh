@@ -44,7 +44,10 @@ template <typename T, int COUNT>
 struct __align__(MIN(sizeof(T) * COUNT, 16)) Pack { T at[COUNT]; };
 
 #if __CUDA_ARCH__ >= 900
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+// This orders no memory: the ordering form waits for global memory too, which takes 0.5 µs.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+// Before arriving, makes this thread's writes to its block's shared memory visible to the cluster.
+DEVICE void publish_to_cluster() { asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // The same shared address in another block of the cluster.

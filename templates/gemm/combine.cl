@@ -1,31 +1,34 @@
 // Adds the shares of a split K, always in the same order, and finishes each element.
-// GROUPS threads divide an element's shares between them.
+// A thread adds runs of four neighbours; GROUPS threads divide a run's shares between them.
 {% include "gemm/epilogue.h" %}
 
 #define LANES (THREADS / GROUPS)
+typedef struct __attribute__((aligned(16))) { ACC at[4]; } Run;
 
 KERNEL(THREADS, 1) {
-    SHARED ACC sums[THREADS];
-    BEGIN_KERNEL();
-    const int lane = THREAD_ID % LANES, group = THREAD_ID / LANES;
-    const i64 share_size = args->batches * args->m * args->partial_pitch;
-    const u64 count = args->batches * args->m * args->n;
-    for (int turn = 0; turn < EACH; ++turn) {
-        const u64 index = ((u64)BLOCK_ID * EACH + turn) * LANES + lane;
-        const u64 line = index / args->n, batch = line / args->m;
-        const i64 col = index - line * args->n, row = line - batch * args->m;
-        ACC sum = 0;
-        if (index < count) {
-            GLOBAL const ACC* first = partial(args, 0, batch, row, col);
-            _Pragma("unroll 8")
-            for (int share = group; share < args->split; share += GROUPS) sum += first[share * share_size];
+    SHARED Run sums[THREADS];
+    UNPACK_ARGS();
+    const int group = THREAD_ID / LANES, split = args->split;
+    // Only problems with few tiles are split, so 32 bits number their elements.
+    const u32 pitch = args->partial_pitch, m = args->m, runs = args->batches * m * (pitch / 4);
+    await_prior_kernels();
+    for (u32 first = BLOCK_ID * EACH * LANES; first < MIN((BLOCK_ID + 1) * EACH * LANES, runs); first += LANES) {
+        GLOBAL const Run* from = (GLOBAL const Run*)args->partials + MIN(first + THREAD_ID % LANES, runs - 1);
+        Run sum = {{0}};
+        ROLLED for (int share = group; share < split; share += 8 * GROUPS) {
+            Run shares[8] = {{{0}}};
+            UNROLLED for (int i = 0; i < 8; ++i)
+                if (share + i * GROUPS < split) shares[i] = from[(i64)(share + i * GROUPS) * runs];
+            UNROLLED for (int i = 0; i < 32; ++i) sum.at[i % 4] += shares[i / 4].at[i % 4];
         }
-#if GROUPS > 1
         sums[THREAD_ID] = sum;
-        BARRIER();
-        if (group == 0) for (int other = 1; other < GROUPS; ++other) sum += sums[other * LANES + lane];
-#endif
-        if (index >= count) return;
-        if (group == 0) store_result(args, batch_place(args, batch), row, col, sum);
+        if (THREADS > 1) BARRIER();
+        ROLLED for (int own = THREAD_ID; own < 4 * LANES; own += THREADS) {
+            const u32 index = 4 * first + own, line = index / pitch, col = index - line * pitch, batch = line / m;
+            ACC quarters[4] = {0};
+            UNROLLED for (int other = 0; other < GROUPS; ++other) quarters[other % 4] += ((LOCAL ACC*)sums)[other * 4 * LANES + own];
+            if (index < 4 * runs && col < args->n)
+                store_result(args, batch_place(args, batch), line - batch * m, col, (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]));
+        }
     }
 }

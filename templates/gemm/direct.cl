@@ -16,6 +16,7 @@
 KERNEL(THREADS, RESIDENT) {
     SHARED ACC shared[SUMS * THREADS];
     UNPACK_ARGS();
+    if (THREAD_ID == 0) prefetch_operands(args);
     const int in_box = THREAD_ID % (LANES_MN * LANES_K);
     const int lane_k = in_box / K_GAP % LANES_K, lane_mn = K_FIRST ? in_box / LANES_K : in_box % LANES_MN;
     Place place = locate(args, BLOCK_ID, 1);

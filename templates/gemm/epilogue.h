@@ -45,6 +45,11 @@ DEVICE Place locate(const Args* args, u32 block, u32 band) {
 }
 #endif
 
+DEVICE void prefetch_operands(const Args* args) {
+    prefetch_span(args->a, args->a_prefetch);
+    prefetch_span(args->b, args->b_prefetch);
+}
+
 // Where one share's sum waits for combine.cl.
 DEVICE GLOBAL ACC* partial(const Args* args, u32 share, i64 batch, i64 row, i64 col) {
     const i64 line = (share * args->batches + batch) * args->m + row;

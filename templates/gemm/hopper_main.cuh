@@ -2,7 +2,7 @@
 //   producer_threads(args)   how many threads of the first warpgroup take part in loading
 //   producer_arrivals(args)  how many arrivals, besides TMA's bytes, fill a stage
 //   prefetch_maps(args)
-//   load_step(...)           how one stage is filled
+//   load_tile(...)           how a tile's stages are filled
 //   multiply_tile(...)       how a consumer warpgroup turns a tile's stages into sums
 //
 // Blocks stay resident and take tiles in turn, so one tile's loads overlap the last one's stores.
@@ -19,30 +19,29 @@ KERNEL(THREADS, RESIDENT) {
     const u32 tiles = args->batches * args->tiles_m * args->tiles_n * args->split;
     constexpr bool TRADES_REGISTERS = CONSUMERS == 2 && RESIDENT == 1;
     constexpr int BAND = 2048 / TILE_M;
-    if (THREAD_ID == 32) prefetch_maps(args);
+    if (THREAD_ID == 32) prefetch_operands(args);
+    if (THREAD_ID == 64) prefetch_maps(args);
+    if (THREAD_ID == 96 && args->out_mapped) prefetch_map(&args->out_map);
     ring.init(producer_arrivals(args), CONSUMERS * 4);
 
     if (warp < 4) {
-        if (TRADES_REGISTERS) shed_registers();
+        if (TRADES_REGISTERS) shed_registers<PRODUCER_REGISTERS>();
         if (THREAD_ID < producer_threads(args)) {
             ROLLED for (u32 tile = BLOCK_ID; tile < tiles; tile += BLOCK_COUNT) {
                 const Place place = locate(args, tile, BAND);
-                if (tile == BLOCK_ID) await_prior_kernels();
-                ROLLED for (int k = place.k_begin; k < (int)place.k_end; k += TILE_K) {
-                    ring.await_empty();
-                    load_step(args, place, k, shared_address(shared) + ring.stage * STAGE_BYTES, ring.full());
-                    ring.advance();
-                }
+                if (tile == BLOCK_ID) await_prior_kernels(false);
+                load_tile(args, place, ring, shared);
             }
+            admit_next_kernel();  // its prefetch then fills the gap between the two
             asm volatile("cp.async.wait_all;" ::: "memory");
         }
     } else {
-        if (TRADES_REGISTERS) claim_registers();
+        if (TRADES_REGISTERS) claim_registers<PRODUCER_REGISTERS>();
         const int group_row = (warp / 4 - 1) * 64 * ROW_BLOCKS, warp_row = group_row + warp % 4 * 16;
-        WarpStore output{staging + (warp - 4) * 4096};
+        WarpStore output{args, staging + (warp - 4) * 4096, lane};
         ROLLED for (u32 tile = BLOCK_ID; tile < tiles; tile += BLOCK_COUNT) {
             const Place place = locate(args, tile, BAND);
-            if (tile == BLOCK_ID) await_prior_kernels();
+            if (tile == BLOCK_ID) await_prior_kernels(false);
             ACC sums[ROW_BLOCKS][TILE_N / 2];
             multiply_tile(sums, ring, shared, group_row, CEIL_DIV((int)(place.k_end - place.k_begin), TILE_K));
             if (PAIR == 1 && splits_in_cluster(args)) {
@@ -50,11 +49,11 @@ KERNEL(THREADS, RESIDENT) {
                 ACC* first = (ACC*)shared + (warp_row + lane / 4) * (TILE_N + 8) + lane % 4 * 2;
                 UNROLLED for (int block = 0; block < ROW_BLOCKS; ++block)
                     UNROLLED for (int i = 0; i < TILE_N / 2; i += 2)
-                        *(Pack<ACC, 2>*)&first[(block * 64 + i / 2 % 2 * 8) * (TILE_N + 8) + i / 4 * 8] = {sums[block][i], sums[block][i + 1]};
+                        *(Pack<ACC, 2>*)&first[(block * 64 + row_of(i)) * (TILE_N + 8) + col_of(i)] = {sums[block][i], sums[block][i + 1]};
                 finish_tile<TILE_N + 8, CONSUMERS * 128>(args, place, (ACC*)shared, THREAD_ID - 128);
                 return;
             }
-            output.store(args, place, sums, warp_row);
+            UNROLLED for (int block = 0; block < ROW_BLOCKS; ++block) output.store(place, sums[block], place.row + warp_row + 64 * block);
         }
         output.drain();
         ring.close();

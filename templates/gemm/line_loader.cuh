@@ -8,7 +8,7 @@ struct LineLoader {
     static constexpr int LINES = K_MAJOR ? EXTENT : TILE_K;
     static constexpr int LENGTH = (K_MAJOR ? TILE_K : EXTENT) * INPUT_BYTES;
     static constexpr int BYTES = LINES * PITCH;
-    static constexpr int LANES = MIN(LENGTH / 16, 8), LINE_STEP = THREADS / LANES;
+    static constexpr int LANES = MIN(LENGTH / 16, MAX(8, MIN(THREADS / LINES, 32))), LINE_STEP = THREADS / LANES;
     static constexpr int LINE_TURNS = CEIL_DIV(LINES, LINE_STEP), TURNS = LENGTH / 16 / LANES;
 
     const char* next;
@@ -32,7 +32,15 @@ struct LineLoader {
         const int lines = (K_MAJOR ? extent : depth) - line();
         const int bytes = (K_MAJOR ? depth : extent) * INPUT_BYTES + shift - offset();
         const u32 first = shared_address(tile) + line() * PITCH + offset();
-        if (!idle()) {
+        if (idle()) {
+        } else if (depth == TILE_K && extent == EXTENT) {
+            const char* from = next;
+            UNROLLED for (int i = 0; i < LINE_TURNS; ++i, from += LINE_STEP * line_bytes) {
+                const u32 to = first + i * LINE_STEP * PITCH;
+                UNROLLED for (int j = 0; j < TURNS * LANES * 16; j += LANES * 16) copy_async<16>(to + j, from + j, 16);
+                if (!aligned && offset() == 0) copy_async<16>(to + LENGTH, from + LENGTH, shift);
+            }
+        } else {
             UNROLLED for (int i = 0; i < LINE_TURNS; ++i) {
                 const char* from = next + i * LINE_STEP * line_bytes;
                 const u32 to = first + i * LINE_STEP * PITCH;

@@ -18,6 +18,7 @@ constexpr int STAGE_BYTES = ALoader::BYTES + BLoader::BYTES;
 KERNEL(THREADS, RESIDENT) {
     extern __shared__ __align__(16) char shared[];
     UNPACK_ARGS();
+    if (THREAD_ID == 0) prefetch_operands(args);
     const Place place = locate(args, BLOCK_ID, 8);
     const int lane = THREAD_ID % 32, warp = THREAD_ID / 32;
     const int warp_row = warp % WARPS_M * (TILE_M / WARPS_M);
@@ -34,9 +35,10 @@ KERNEL(THREADS, RESIDENT) {
             b.fetch(shared + stage * STAGE_BYTES + ALoader::BYTES, k_unfetched, b_aligned);
         }
         k_unfetched -= TILE_K;
+        if (k_unfetched <= 0) admit_next_kernel();  // its prefetch then fills the gap between the two
         commit_copies();
     };
-    await_prior_kernels();
+    await_prior_kernels(false);
 
     ROLLED for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage);
     ACC sums[FRAGMENTS_M][FRAGMENTS_N][2][4] = {};

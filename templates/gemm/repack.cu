@@ -22,8 +22,10 @@ KERNEL(THREADS, 1) {
     }
     const u32 first = vector * WIDTH;
     const INPUT* from = (const INPUT*)JOB(source) + batch / inners * JOB(outer) + batch % inners * JOB(inner) + line * line_stride + first * step;
+    const bool inside = batch < JOB(batches);
+    if (inside) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
     await_prior_kernels();
-    if (batch >= JOB(batches)) return;
+    if (!inside) return;
 
     union { Pack<INPUT, WIDTH> values; uint4 words; };
     if (step == 1 && vector && first + 2 * WIDTH <= length) {

@@ -6,3 +6,21 @@ DEVICE char* split_group(const Args* args, const Place& place, i64 step, i64 gro
     const i64 batch = args->b_inner ? outer * args->inner_batches + place.inner : outer;
     return args->parts + ((batch * CEIL_DIV(args->k, 32) + step) * args->part_groups + group) * SPLIT_GROUP_BYTES;
 }
+
+// A lane's share of a group: eight values along K, of which the first `count` exist.
+DEVICE void load_eight(const Args* args, f32 (&values)[8], const f32* from, int count) {
+    if (count >= 8 && args->b_row == 1 && args->b_aligned) {
+        const auto eight = *(const Pack<f32, 8>*)from;
+        UNROLLED for (int i = 0; i < 8; ++i) values[i] = eight.at[i];
+    } else {
+        UNROLLED for (int i = 0; i < 8; ++i, from += args->b_row) values[i] = i < count ? *from : 0;
+    }
+}
+
+// Lane l holds column l % 8 of the group, from K = l / 8 * 8 on.
+DEVICE void store_parts(char* group, const f32 (&values)[8]) {
+    u32 parts[3][4];
+    UNROLLED for (int i = 0; i < 4; ++i) split_pair(values[2 * i], values[2 * i + 1], parts[0][i], parts[1][i], parts[2][i]);
+    UNROLLED for (int part = 0; part < 3; ++part)
+        ((uint4*)group)[32 * part + threadIdx.x % 32] = make_uint4(parts[part][0], parts[part][1], parts[part][2], parts[part][3]);
+}

@@ -1,5 +1,15 @@
 // Takes a tile of sums from shared memory to the result, in rows, whatever fragment layout made it.
 
+DEVICE Pack<OUTPUT, 2> narrow_pair(ACC first, ACC second) {
+#if INPUT_BYTES == 2
+    union { u32 word; Pack<OUTPUT, 2> pair; };
+    asm("cvt.rn.{{ input }}x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+    return pair;
+#else
+    return {first, second};
+#endif
+}
+
 // Rows [first, end) of `sums` go to the result at (row, col). WIDTH columns a thread.
 template <int WIDTH, int COLS, int PITCH, int TEAM>
 DEVICE void store_rows(const Args* args, const Place& place, const ACC* sums, i64 row, i64 col,
@@ -21,7 +31,8 @@ DEVICE void store_rows(const Args* args, const Place& place, const ACC* sums, i6
         const i64 step = STEP * args->out_row;
         auto store = [&](const Sums& values) {
             Pack<OUTPUT, WIDTH> narrow;
-            UNROLLED for (int i = 0; i < WIDTH; ++i) narrow.at[i] = NARROW(OUTPUT, values.at[i]);
+            if (WIDTH == 1) narrow.at[0] = NARROW(OUTPUT, values.at[0]);
+            UNROLLED for (int i = 0; i < WIDTH / 2; ++i) ((Pack<OUTPUT, 2>*)&narrow)[i] = narrow_pair(values.at[2 * i], values.at[2 * i + 1]);
             *(Pack<OUTPUT, WIDTH>*)to = narrow;
             to += step;
         };
@@ -62,8 +73,16 @@ DEVICE void store_tile(const Args* args, const Place& place, const ACC* sums, i6
     // The problem was transposed, so the result's contiguous axis runs down the tile.
     if (!args->partial_pitch) {
         const int cols = MIN(args->n - col, COLS);
-        ROLLED for (int r = first + thread % 16; r < end; r += 16)
-            ROLLED for (int c = thread / 16; c < cols; c += TEAM / 16) store_result(args, place, row + r, col + c, sums[r * PITCH + c]);
+        const ACC alpha = args->alpha;
+        ROLLED for (int r = first + thread % 8; r < end; r += 8) {
+            bool suspect = is_fused(args);
+            OUTPUT* to = &ELEMENT(OUTPUT, out, place, row + r, col + thread / 8);
+            if (!suspect) _Pragma("unroll 4") for (int c = thread / 8; c < cols; c += TEAM / 8, to += TEAM / 8 * args->out_col) {
+                *to = alpha * sums[r * PITCH + c];
+                if (REPAIRS) suspect |= !isfinite(sums[r * PITCH + c]);
+            }
+            if (suspect) ROLLED for (int c = thread / 8; c < cols; c += TEAM / 8) store_result(args, place, row + r, col + c, sums[r * PITCH + c]);
+        }
         return;
     }
 #endif
@@ -78,6 +97,31 @@ DEVICE bool splits_in_cluster(const Args* args) {
     return __CUDA_ARCH__ >= 900 && args->split > 1 && !args->partial_pitch;
 }
 
+#if __CUDA_ARCH__ >= 900
+// Replaces rows [first, end) with their sum over the cluster. A thread has 8 loads in flight.
+template <int RANKS, int PITCH, int TEAM>
+DEVICE void add_shares(ACC* sums, int first, int end, int split, int thread) {
+    typedef Pack<ACC, 16 / sizeof(ACC)> Vector;
+    constexpr u32 WIDTH = 16 / sizeof(ACC), VECTORS = TILE_N / WIDTH, AT_ONCE = 8 / RANKS;
+    ROLLED for (int index = first * VECTORS + thread; index < end * (int)VECTORS; index += AT_ONCE * TEAM) {
+        Vector shares[AT_ONCE][RANKS] = {};
+        Vector* own[AT_ONCE];
+        UNROLLED for (int j = 0; j < AT_ONCE; ++j) {
+            const u32 at = index + j * TEAM;
+            own[j] = (Vector*)&sums[at / VECTORS * PITCH + at % VECTORS * WIDTH];
+            UNROLLED for (int rank = 0; rank < RANKS; ++rank)
+                if (rank < split && at < end * VECTORS) shares[j][rank] = load_from_cluster<Vector>(in_block(shared_address(own[j]), rank));
+        }
+        UNROLLED for (int j = 0; j < AT_ONCE; ++j) {
+            UNROLLED for (int gap = 1; gap < RANKS; gap *= 2)
+                UNROLLED for (int rank = 0; rank < RANKS; rank += 2 * gap)
+                    UNROLLED for (int i = 0; i < WIDTH; ++i) shares[j][rank].at[i] += shares[j][rank + gap].at[i];
+            if (index + j * TEAM < end * VECTORS) *own[j] = shares[j][0];
+        }
+    }
+}
+#endif
+
 // Stores a block's whole tile. Where the blocks of a cluster each hold a share of K, each adds up
 // and stores some of the rows. Threads outside the team must exit, which excuses them from the
 // cluster's barrier.
@@ -86,22 +130,15 @@ DEVICE void finish_tile(const Args* args, const Place& place, ACC* sums, int thr
     int first = 0, end = MIN(args->m - place.row, TILE_M);
 #if __CUDA_ARCH__ >= 900
     if (splits_in_cluster(args)) {
-        constexpr int WIDTH = 16 / sizeof(ACC), VECTORS = TILE_N / WIDTH;
         const int split = args->split, each = CEIL_DIV(end, split);
         first = place.share * each;
         end = MIN(first + each, end);
+        publish_to_cluster();
         cluster_arrive();
         cluster_wait();
-        for (int index = first * VECTORS + thread; index < end * VECTORS; index += TEAM) {
-            auto* own = (Pack<ACC, WIDTH>*)&sums[index / VECTORS * PITCH + index % VECTORS * WIDTH];
-            Pack<ACC, WIDTH> shares[8] = {};
-            UNROLLED for (int rank = 0; rank < 8; ++rank)
-                if (rank < split) shares[rank] = load_from_cluster<Pack<ACC, WIDTH>>(in_block(shared_address(own), rank));
-            UNROLLED for (int gap = 1; gap < 8; gap *= 2)
-                UNROLLED for (int rank = 0; rank < 8; rank += 2 * gap)
-                    UNROLLED for (int i = 0; i < WIDTH; ++i) shares[rank].at[i] += shares[rank + gap].at[i];
-            *own = shares[0];
-        }
+        if (split <= 2) add_shares<2, PITCH, TEAM>(sums, first, end, split, thread);
+        else if (split <= 4) add_shares<4, PITCH, TEAM>(sums, first, end, split, thread);
+        else add_shares<8, PITCH, TEAM>(sums, first, end, split, thread);
         cluster_arrive();
     }
 #endif

@@ -34,6 +34,7 @@
 KERNEL(THREADS, RESIDENT) {
     SHARED ACC shared[MAX(2 * STAGE, THREADS_M * TILE_N)];
     UNPACK_ARGS();
+    if (THREAD_ID == 0) prefetch_operands(args);
     const Place place = locate(args, BLOCK_ID, 8);
     const int rows = MIN(args->m - place.row, TILE_M), cols = MIN(args->n - place.col, TILE_N);
     const int thread_m = THREAD_ID / THREADS_N, thread_n = THREAD_ID % THREADS_N;

@@ -21,7 +21,6 @@ DEVICE int producer_arrivals(const Args*) { return 1; }
 DEVICE void prefetch_maps(const Args* args) {
     prefetch_map(&args->a_map);
     prefetch_map(&args->b_map);
-    if (args->out_mapped) prefetch_map(&args->out_map);
 }
 
 // With BLOCKS = 2, this block loads half of each box.
@@ -34,10 +33,14 @@ DEVICE void load_operand(u32 to, const TensorMap* map, u32 barrier, int line, in
         load_box<BLOCKS>(to + i * BOX_BYTES, map, barrier, line + 64 * i, k + skipped, inner, outer);
 }
 
-DEVICE void load_step(const Args* args, const Place& place, int k, u32 stage, u32 barrier) {
-    barrier_expect(barrier, STAGE_BYTES);
-    load_operand<A_K_MAJOR, TILE_M, 1>(stage, &args->a_map, barrier, place.row, k, BATCH_COORDINATES(a, place));
-    load_operand<B_K_MAJOR, TILE_N, PAIR>(stage + A_BYTES, &args->b_map, barrier, place.col, k, BATCH_COORDINATES(b, place));
+DEVICE void load_tile(const Args* args, const Place& place, Ring<STAGES, PAIR>& ring, char* shared) {
+    ROLLED for (int k = place.k_begin; k < (int)place.k_end; k += TILE_K, ring.advance()) {
+        const u32 stage = shared_address(shared) + ring.stage * STAGE_BYTES, barrier = ring.full();
+        ring.await_empty();
+        barrier_expect(barrier, STAGE_BYTES);
+        load_operand<A_K_MAJOR, TILE_M, 1>(stage, &args->a_map, barrier, place.row, k, BATCH_COORDINATES(a, place));
+        load_operand<B_K_MAJOR, TILE_N, PAIR>(stage + A_BYTES, &args->b_map, barrier, place.col, k, BATCH_COORDINATES(b, place));
+    }
 }
 
 template <bool K_MAJOR>

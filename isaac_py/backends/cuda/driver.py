@@ -81,7 +81,7 @@ class CudaDriver(Driver):
             )
             limit = keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(cu.cuFuncSetAttribute(function, limit, self.device.shared_bytes - static))
-        return ctypes.c_void_p(int(function))
+        return ctypes.c_void_p.from_param(int(function))  # ready for a ctypes call
 
     def bind(self, launch: Launch, handle: Any, schedule: Schedule) -> Launcher:
         overlap = self.device.arch >= 90

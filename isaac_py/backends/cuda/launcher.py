@@ -88,31 +88,30 @@ def bind(
     """`overlap` lets the launch start while the kernel before it drains. `alone` says that no
     other device could be current."""
     sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-    constants = [
-        _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes),
-        _attributes(launch.cluster, overlap),
-        sizes,
-    ]
-    stream = schedule.slots  # a call's values end with the stream; the constants follow them
-    order = [stream + 1, stream, stream + 2]
+    geometry = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+    constants = [geometry, _attributes(launch.cluster, overlap), sizes]
+    # A launch appends its constants to the call's values, and counts them from the end.
+    order = [-3, schedule.slots, -2]
     for tensor in launch.tensor_maps:
-        constants.append(_encode(tensor, context) if tensor else b"")
-        order += tensor.slot if tensor else 0, stream + len(constants)
+        constants.insert(0, _encode(tensor, context) if tensor else b"")
+        order += tensor.slot if tensor else 0, -len(constants)
     scalar_format, scalar_slots = scalar_layout(launch, schedule)
-    order += *launch.pointers, *scalar_slots, stream + 3
+    order += *launch.pointers, *scalar_slots, -1
     pick = itemgetter(*order)
     pack = _packer(len(launch.tensor_maps), len(launch.pointers), scalar_format, len(sizes))
     launch_kernel = raw_function("cuLaunchKernelEx")
 
     def run_in_context(values: list[Any]) -> None:
         memory, config, parameters = _per_thread.launch
-        pack(memory, 0, *pick(values + constants))
+        values += constants
+        pack(memory, 0, *pick(values))
         with current(context):
             check((launch_kernel(config, function, parameters, None),))
 
     def run(values: list[Any]) -> None:
         memory, config, parameters = _per_thread.launch
-        pack(memory, 0, *pick(values + constants))
+        values += constants
+        pack(memory, 0, *pick(values))
         if status := launch_kernel(config, function, parameters, None):
             if status not in _WRONG_CONTEXT:
                 check((status,))

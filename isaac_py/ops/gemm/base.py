@@ -15,12 +15,14 @@ from isaac_py.ops.gemm.problem import ACTIVATIONS, Gemm, Matrix, result_dtype
 COMBINE = "gemm/combine.cl"
 MAX_CLUSTER = 8  # the largest that every device with clusters allows
 MAX_SPLIT = 512
+_PREFETCH_WHOLE, _PREFETCH_PART = 8 << 20, 2 << 20
 
 _MATRICES = ("a", "b", "out", "c", "bias")
 _SIZES = (
     *("m", "n", "k", "batches", "inner_batches", "tiles_m", "tiles_n"),
     *("split", "k_share", "partial_pitch"),  # a pitch of 0 means that there are no partial sums
     *("a_aligned", "b_aligned", "out_aligned", "has_c", "has_bias", "activation"),
+    *("a_prefetch", "b_prefetch"),  # bytes
     *(f"{name}_{stride}" for name in _MATRICES for stride in Matrix._fields[2:]),
 )
 
@@ -52,12 +54,36 @@ def gemm_source(
 
 
 @cache
-def _combine_source(device: Device, dtype: str, deep: bool, repairs: bool) -> Source:
-    if device.kind == "cpu":
-        layout = {"threads": 1, "groups": 1, "each": 4096}
-    else:
-        layout = {"threads": min(256, device.max_threads), "groups": 8 if deep else 1, "each": 1}
-    return gemm_source(COMBINE, dtype, {**layout, "repairs": repairs})
+def _combiner(device: Device, dtype: str, groups: int, repairs: bool) -> tuple[Source, int, int]:
+    """The kernel, its threads, and the elements that one block finishes."""
+    threads, each = (1, 1024) if device.kind == "cpu" else (min(256, device.max_threads), 1)
+    groups = min(groups, threads)
+    constants = {"threads": threads, "groups": groups, "each": each, "repairs": repairs}
+    return gemm_source(COMBINE, dtype, constants), threads, 4 * threads // groups * each
+
+
+def _dense_bytes(problem: Gemm, matrix: Matrix, rows: int, cols: int, arrays: int) -> int:
+    """The size of a caller's operand, if it lies forwards in memory with few gaps."""
+    slot, _, outer, inner, row, col = matrix
+    inners = problem.inner_batches
+    if slot >= arrays or (outer | inner | row | col) < 0:
+        return 0
+    span = (
+        (problem.batches // inners - 1) * outer
+        + (inners - 1) * inner
+        + (rows - 1) * row
+        + (cols - 1) * col
+    )
+    return (span + 1) * ITEMSIZE[problem.dtype] * (0 < span < 1.25 * problem.batches * rows * cols)
+
+
+def _prefetch_bytes(problem: Gemm, arrays: int) -> tuple[int, int]:
+    """Small operands are drawn into the cache whole; of large ones, enough to cover a launch."""
+    a = _dense_bytes(problem, problem.a, problem.m, problem.k, arrays)
+    b = _dense_bytes(problem, problem.b, problem.k, problem.n, arrays)
+    if a + b <= _PREFETCH_WHOLE:
+        return a, b
+    return min(a, _PREFETCH_PART), min(b, _PREFETCH_PART)
 
 
 @dataclass(frozen=True)
@@ -151,6 +177,7 @@ class GemmFamily(Family[Gemm]):
             *(problem.a_aligned, problem.b_aligned, problem.out_aligned),
             *(problem.c is not None, problem.bias is not None),
             ACTIVATIONS.index(problem.activation),
+            *_prefetch_bytes(problem, schedule.arrays),
             *problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:],
         )
         blocks = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n * split
@@ -166,11 +193,9 @@ class GemmFamily(Family[Gemm]):
             )
         )
         if in_scratch:
-            combine = _combine_source(self.device, self.dtype, split > 8, self.repairs)
-            threads, groups, each = (
-                int(combine.constants[c]) for c in ("threads", "groups", "each")
-            )
-            blocks = ceil_div(batches * m * n, threads // groups * each)
+            groups = 4 if split <= 32 else 16 if split <= 128 else 32
+            combine, threads, elements = _combiner(self.device, self.dtype, groups, self.repairs)
+            blocks = ceil_div(batches * m * pitch, elements)
             schedule.launches.append(Launch(combine, blocks, threads, pointers, sizes))
 
 

@@ -1,12 +1,13 @@
-"""What the two Hopper families share: the ring's size, tensor maps and the persistent grid."""
+"""What the Hopper families share: the ring's size, tensor maps and the persistent grid."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
-from isaac_py.core.dtypes import ITEMSIZE
+from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
-from isaac_py.core.launch import Schedule, Source, TensorMap
+from isaac_py.core.launch import Schedule, Signature, Source, TensorMap
 from isaac_py.core.operand import VECTOR_BYTES
 from isaac_py.ops.gemm.base import MAX_CLUSTER, Extras, GemmFamily
 from isaac_py.ops.gemm.problem import Gemm, Matrix, result_dtype
@@ -18,6 +19,13 @@ _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 # The kernels count rows, columns and K in 32 bits.
 _MAX_EXTENT = (1 << 31) - (1 << 10)
 _MAX_STRIDE_BYTES = 1 << 40
+
+
+def more_arguments(
+    sizes: tuple[str, ...], maps: tuple[str, ...], pointers: tuple[str, ...] = ()
+) -> Signature:
+    """A family's own arguments, followed by those of hopper_store.cuh."""
+    return Signature(pointers, (*sizes, "out_mapped", "simple_epilogue"), (), (*maps, "out_map"))
 
 
 def tensor_map(
@@ -38,6 +46,17 @@ def tensor_map(
     return TensorMap(slot, itemsize, shape, strides, (*box, 1, 1), box[0] * itemsize)
 
 
+def swizzled_map(
+    problem: Gemm, lines: Matrix, extent: int, k_major: bool, tile: int
+) -> TensorMap | None:
+    """For swizzled_tile.cuh. `lines` is A or the transpose of B."""
+    itemsize = ITEMSIZE[problem.dtype]
+    depth = 128 // itemsize
+    if k_major:
+        return tensor_map(problem, lines, extent, problem.k, itemsize, (depth, tile))
+    return tensor_map(problem, lines.transposed(), problem.k, extent, itemsize, (depth, depth))
+
+
 @dataclass(frozen=True)
 class HopperFamily(GemmFamily):
     tile_m: int
@@ -55,6 +74,10 @@ class HopperFamily(GemmFamily):
         return False
 
     @property
+    def producer_registers(self) -> int:
+        return 40
+
+    @property
     def consumers(self) -> int:
         return min(self.tile_m // 64, 2)
 
@@ -68,8 +91,8 @@ class HopperFamily(GemmFamily):
 
     @cached_property
     def _box_cols(self) -> int:
-        wide = ITEMSIZE[result_dtype(self.dtype)] == 2 and self.tile_n % 64 == 0
-        return 64 if wide else min(self.tile_n, 32)
+        """The widest that divides the tile, up to 128 bytes."""
+        return math.gcd(self.tile_n, 128 // ITEMSIZE[result_dtype(self.dtype)])
 
     @cached_property
     def _memory(self) -> dict[bool, tuple[int, int]]:
@@ -82,10 +105,12 @@ class HopperFamily(GemmFamily):
 
     def fits(self, sum_registers: int) -> bool:
         # A cluster adds its sums in the memory of the stages and of the warps' staging.
-        sums_bytes = self.tile_m * (self.tile_n + 8) * 4 + _BARRIER_BYTES
+        sums_bytes = (
+            self.tile_m * (self.tile_n + 8) * ITEMSIZE[accumulator(self.dtype)] + _BARRIER_BYTES
+        )
         registers = min(65536 // (self.threads * self.resident) // 8 * 8, 232)
         if (self.consumers, self.resident) == (2, 1):
-            registers = 232
+            registers = (504 - self.producer_registers) // 2
         return (
             all(stages >= 3 and size >= sums_bytes for stages, size in self._memory.values())
             and sum_registers + 40 <= registers
@@ -107,6 +132,8 @@ class HopperFamily(GemmFamily):
             "stages": stages,
             "stage_bytes": stage_bytes,
             "box_cols": self._box_cols,
+            "chunk": min(self._box_cols, 32),
+            "producer_registers": self.producer_registers,
         }
 
     def tiling(self) -> Tiling:
@@ -116,6 +143,8 @@ class HopperFamily(GemmFamily):
             * (0.97 + 0.01 * self.pair),
             resident=self.resident,
             max_split=self.split_k,
+            # Clusters of more than two cannot use every unit.
+            split_fill=0.91 if 2 < self.split_k <= MAX_CLUSTER and self.resident == 1 else 1,
         )
         _, rows, cols, depth = tiling.tile
         # TMA reads the cache faster than the estimate allows for, and pairs share their B.
@@ -123,30 +152,21 @@ class HopperFamily(GemmFamily):
         tile = (1, cols, rows, depth) if self.transposes else tiling.tile
         return tiling._replace(tile=tile, step_bytes=step_bytes)
 
-    def out_map(self, problem: Gemm) -> TensorMap | None:
-        """None where the epilogue needs more than TMA's path has: a bias along the contiguous
-        axis, and relu."""
-        out, bias, rows, cols, box = (
-            problem.out,
-            problem.bias,
-            problem.m,
-            problem.n,
-            (self._box_cols, 16),
-        )
+    def _out_map(self, problem: Gemm) -> TensorMap | None:
+        out, rows, cols, box = problem.out, problem.m, problem.n, (self._box_cols, 16)
         if self.transposes:
-            out, bias, rows, cols, box = (
-                out.transposed(),
-                bias and bias.transposed(),
-                cols,
-                rows,
-                box[::-1],
-            )
+            out, rows, cols, box = out.transposed(), cols, rows, box[::-1]
         itemsize = ITEMSIZE[result_dtype(self.dtype)]
-        if problem.c or problem.activation not in (None, "relu") or (bias and bias[-2:] != (0, 1)):
-            return None
         if cols * itemsize % VECTOR_BYTES:
             return None
         return tensor_map(problem, out, rows, cols, itemsize, box)
+
+    def _has_simple_epilogue(self, problem: Gemm) -> bool:
+        """At most alpha, a bias along the result's contiguous axis, and relu."""
+        plain_bias = not problem.bias or problem.bias[-2:] == (
+            (1, 0) if self.transposes else (0, 1)
+        )
+        return plain_bias and not problem.c and problem.activation in (None, "relu")
 
     def enqueue_pipeline(
         self,
@@ -157,6 +177,8 @@ class HopperFamily(GemmFamily):
         b_k_major: bool,
         extras: Extras,
     ) -> None:
+        out_map = self._out_map(problem)
+        sizes = (*extras.sizes, out_map is not None, self._has_simple_epilogue(problem))
         self.enqueue_tiles(
             problem,
             split,
@@ -165,5 +187,5 @@ class HopperFamily(GemmFamily):
             shared_bytes=self._memory[b_k_major][1],
             max_cluster=MAX_CLUSTER,
             resident_blocks=self.device.units // self.pair * self.pair * self.resident,
-            extras=extras,
+            extras=Extras(extras.pointers, sizes, (*extras.tensor_maps, out_map)),
         )

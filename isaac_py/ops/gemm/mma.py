@@ -15,33 +15,13 @@ from isaac_py.ops.gemm.problem import Gemm
 # against plain float32's.
 MIN_SPLIT_FLOAT_K = 32
 
-# (tile_m, tile_n): (warps along m, n and k)
-_WARPS = {
-    (16, 16): (1, 1, 4),
-    (16, 32): (1, 1, 4),
-    (32, 16): (1, 1, 4),
-    (16, 64): (1, 2, 2),
-    (64, 16): (2, 1, 2),
-    (32, 32): (2, 1, 2),
-    (16, 128): (1, 4, 1),
-    (128, 16): (4, 1, 1),
-    (32, 64): (2, 2, 1),
-    (64, 32): (2, 2, 1),
-    (64, 64): (2, 2, 1),
-    (32, 128): (1, 4, 1),
-    (128, 32): (4, 1, 1),
-    (64, 128): (2, 4, 1),
-    (128, 64): (4, 2, 1),
-    (128, 128): (2, 4, 1),
-}
-
 
 @dataclass(frozen=True)
 class Mma(GemmFamily):
     tile_m: int
     tile_n: int
     step_bytes: int  # of each row, along K
-    stages: int
+    warps: int
     split_k: int
     split_fill: int
 
@@ -55,17 +35,17 @@ class Mma(GemmFamily):
         return {
             "tile_m": (16, 32, 64, 128),
             "tile_n": (16, 32, 64, 128),
-            "step_bytes": (64, 128, 256),
-            "stages": (3, 4),
+            "step_bytes": (128, 256),
+            "warps": (4, 8, 16),
             "split_k": (1, MAX_CLUSTER, MAX_SPLIT),
-            "split_fill": (1, 2, 4),
+            "split_fill": (1, 2),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        tiles = [(16, 64, 256), (64, 16, 256), (32, 32, 256), (64, 64, 128)]
-        small = [(*tile, 4, *split) for tile in tiles for split in ((1, 1), (MAX_SPLIT, 1))]
-        return [*small, (128, 64, 128, 3, 1, 1), (128, 128, 64, 4, 1, 1), (128, 128, 128, 4, 1, 1)]
+        tiles = [(16, 64, 256), (64, 16, 256), (32, 32, 256), (64, 64, 256)]
+        small = [(*tile, 8, split, 1) for tile in tiles for split in (1, MAX_SPLIT)]
+        return [*small, (128, 64, 128, 8, 1, 1), (128, 128, 128, 8, 1, 1)]
 
     @cached_property
     def tile(self) -> tuple[int, int, int]:
@@ -73,8 +53,25 @@ class Mma(GemmFamily):
 
     @cached_property
     def threads(self) -> int:
-        along_m, along_n, along_k = _WARPS[self.tile_m, self.tile_n]
-        return 32 * along_m * along_n * along_k
+        return 32 * self.warps
+
+    @cached_property
+    def _warp_grid(self) -> tuple[int, int, int]:
+        """Warps along m, n and k. Dividing K keeps each warp's tile at 32 x 32 where it can."""
+        rows, cols, along_k = self.tile_m, self.tile_n, 1
+        most_along_k = min(4, self.tile[2] // (8 if self.dtype == "float64" else 16))
+        for _ in range(self.warps.bit_length() - 1):
+            if rows * cols <= 1024 and along_k < most_along_k:
+                along_k *= 2
+            elif cols >= rows:
+                cols //= 2
+            else:
+                rows //= 2
+        return self.tile_m // rows, self.tile_n // cols, along_k
+
+    @property
+    def _stages(self) -> int:
+        return 4 if (self.tile_m + self.tile_n) * self.step_bytes <= 20480 else 3
 
     @property
     def repairs(self) -> bool:
@@ -93,18 +90,18 @@ class Mma(GemmFamily):
 
     @cached_property
     def _shared_bytes(self) -> dict[tuple[bool, bool], int]:
-        planes = _WARPS[self.tile_m, self.tile_n][2]
+        planes = self._warp_grid[2]
         sums = planes * self.tile_m * (self.tile_n + 8) * ITEMSIZE[accumulator(self.dtype)]
         stages = {
             (a, b): self._stage_bytes(self.tile_m, a) + self._stage_bytes(self.tile_n, b)
             for a in (False, True)
             for b in (False, True)
         }
-        return {layout: max(sums, self.stages * stage) for layout, stage in stages.items()}
+        return {layout: max(sums, self._stages * stage) for layout, stage in stages.items()}
 
     @property
     def _resident(self) -> int:
-        along_k = _WARPS[self.tile_m, self.tile_n][2]
+        along_k = self._warp_grid[2]
         sums = self.tile_m * self.tile_n * along_k // self.threads
         registers = 64 + sums * {2: 1, 4: 2, 8: 2}[ITEMSIZE[self.dtype]]
         return resident_blocks(
@@ -112,30 +109,33 @@ class Mma(GemmFamily):
         )
 
     def valid(self) -> bool:
-        if (self.tile_m, self.tile_n) not in _WARPS:
-            return False
-        instruction_k = 8 if self.dtype == "float64" else 16
-        along_k = _WARPS[self.tile_m, self.tile_n][2]
+        along_m, along_n, _ = self._warp_grid
         area, stage = self.tile_m * self.tile_n, (self.tile_m + self.tile_n) * self.step_bytes
-        deep = (stage <= 20480 and along_k < 4) or (area >= 8192 and stage == 32768)
         return (
-            self.tile[2] % (instruction_k * along_k) == 0
+            min(self.tile_m // along_m, self.tile_n // along_n) >= 16
             and max(self._shared_bytes.values()) <= self.device.shared_bytes
-            and (self.step_bytes > 64 or area == 16384)
-            and self.stages == (4 if deep else 3)
-            and (self.split_fill == 1 or (self.split_k > 1 and self.split_fill <= self._resident))
+            # Each thread copies two to eight vectors a step, and keeps at most 64 sums.
+            and 32 <= stage // self.threads <= 128
+            and area <= 64 * self.threads
+            and (self.warps > 4 or area <= 512 or self.device.arch != 90)
+            and (self.split_fill == 1 or (self.split_k > 1 and self._resident > 1))
         )
 
     def accepts(self, problem: Gemm) -> bool:
         return problem.has_unit_strides and problem.k >= (MIN_SPLIT_FLOAT_K if self.repairs else 1)
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
-        warps = dict(zip(("warps_m", "warps_n", "warps_k"), _WARPS[self.tile[:2]], strict=True))
+        warps = dict(zip(("warps_m", "warps_n", "warps_k"), self._warp_grid, strict=True))
         pitches = {
             "a_pitch": self._pitch(self.tile_m, a_k_major),
             "b_pitch": self._pitch(self.tile_n, b_k_major),
         }
-        return {**warps, **pitches, "resident": min(self._resident, 512 // self.threads)}
+        return {
+            **warps,
+            **pitches,
+            "stages": self._stages,
+            "resident": min(self._resident, 512 // self.threads),
+        }
 
     def tiling(self) -> Tiling:
         return self.tiling_with(
@@ -143,7 +143,7 @@ class Mma(GemmFamily):
             efficiency=0.9 if self.dtype == "float64" else 0.6,
             resident=self._resident,
             max_split=self.split_k,
-            split_fill=self.split_fill,
+            split_fill=self.split_fill * (0.91 if self.split_k == MAX_CLUSTER else 1),
         )
 
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:

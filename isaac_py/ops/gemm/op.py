@@ -13,12 +13,13 @@ from isaac_py.core.dtypes import FLOATS, ITEMSIZE
 from isaac_py.core.op import Case, Expected, Op
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.gemm.cpu import Cpu
+from isaac_py.ops.gemm.direct import Direct
+from isaac_py.ops.gemm.dmma import Dmma
 from isaac_py.ops.gemm.mma import Mma
 from isaac_py.ops.gemm.problem import result_dtype
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.gemm.shapes import as_gemm
 from isaac_py.ops.gemm.tiled import Tiled
-from isaac_py.ops.gemm.direct import Direct
 from isaac_py.ops.gemm.wgmma import Wgmma
 from isaac_py.ops.gemm.wgmma_split import WgmmaSplit
 
@@ -43,7 +44,7 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
 class GemmOp(Op):
     name = "gemm"
     dtypes = (*FLOATS, "int8")
-    families = (Tiled, Cpu, Direct, Mma, Wgmma, WgmmaSplit)
+    families = (Tiled, Cpu, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str, fused: bool = False) -> Case:

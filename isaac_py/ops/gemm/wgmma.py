@@ -6,14 +6,14 @@ from functools import cached_property
 
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
-from isaac_py.core.launch import Schedule, Signature, TensorMap
+from isaac_py.core.launch import Schedule, TensorMap
 from isaac_py.core.operand import round_up
 from isaac_py.ops.gemm import repack
 from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, Extras
-from isaac_py.ops.gemm.hopper import HopperFamily, tensor_map
+from isaac_py.ops.gemm.hopper import HopperFamily, more_arguments, tensor_map
 from isaac_py.ops.gemm.problem import Gemm, Matrix
 
-_MORE_ARGUMENTS = Signature((), ("out_mapped",), (), ("a_map", "b_map", "out_map"))
+_MORE_ARGUMENTS = more_arguments((), ("a_map", "b_map"))
 _WIDTHS = {
     64: (16, 32, 64, 96, 128, 192, 256),
     128: (16, 32, 64, 96, 128, 160, 192, 224, 256),
@@ -78,7 +78,6 @@ class Wgmma(HopperFamily):
             operands = repack.repack(problem, operands, [each is None for each in maps], schedule)
             maps = [maps[i] or self._map(problem, operands[i], *geometry[i]) for i in (0, 1)]
             problem = problem.with_operands(operands[0], operands[1].transposed())
-        out_map = self.out_map(problem)
         source = self.source(operands[0].col == 1, operands[1].col == 1, _MORE_ARGUMENTS)
-        extras = Extras((), (out_map is not None,), (*maps, out_map))
+        extras = Extras(tensor_maps=tuple(maps))
         self.enqueue_pipeline(problem, split, schedule, source, operands[1].col == 1, extras)

@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from isaac_py.core.device import Device
-from isaac_py.core.launch import Schedule, Signature, Source
+from isaac_py.core.launch import Schedule, Source
 from isaac_py.core.operand import ceil_div
 from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, Extras, gemm_source
-from isaac_py.ops.gemm.hopper import HopperFamily, tensor_map
+from isaac_py.ops.gemm.hopper import HopperFamily, more_arguments, swizzled_map
 from isaac_py.ops.gemm.mma import MIN_SPLIT_FLOAT_K
 from isaac_py.ops.gemm.problem import Gemm
 
 _SPLITTER = "gemm/split_operand.cu"
 _SPLITTER_WARPS = 8
-_MORE_ARGUMENTS = Signature(
-    ("parts",), ("part_groups", "a_mapped", "out_mapped"), (), ("a_map", "out_map")
-)
+_MORE_ARGUMENTS = more_arguments(("part_groups", "a_mapped"), ("a_map",), ("parts",))
 _DEPTH = 32
 _GROUP_COLS, _GROUP_BYTES = 8, 1536  # see split_layout.cuh
 
@@ -29,7 +27,8 @@ def _splitter() -> Source:
 
 @dataclass(frozen=True)
 class WgmmaSplit(HopperFamily):
-    swap: int  # 1: A is the operand that is split beforehand
+    swap: int
+    presplit: int
 
     family = "wgmma_split"
     templates = ("gemm/wgmma_split.cu", _SPLITTER, COMBINE)
@@ -40,17 +39,18 @@ class WgmmaSplit(HopperFamily):
             return {}
         return {
             "tile_m": (64, 128),
-            "tile_n": (16, 32, 64, 96, 128, 160),
+            "tile_n": (16, 32, 48, 64, 80, 96, 128, 160),
             "resident": (1, 2),
             "pair": (1, 2),
             "split_k": (1, 2, 4, MAX_CLUSTER, MAX_SPLIT),
             "swap": (0, 1),
+            "presplit": (0, 1),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         tiles = [(128, 32, 1, 1, MAX_SPLIT), (128, 64, 1, 1, 4), (128, 128, 1, 1, 1)]
-        return [(*tile, swap) for tile in tiles for swap in (0, 1)]
+        return [(*tile, swap, int(tile[1] > 64)) for tile in tiles for swap in (0, 1)]
 
     @cached_property
     def tile(self) -> tuple[int, int, int]:
@@ -64,19 +64,32 @@ class WgmmaSplit(HopperFamily):
     def transposes(self) -> bool:
         return bool(self.swap)
 
+    @property
+    def producer_registers(self) -> int:
+        return 40 if self.presplit else 88
+
+    def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
+        # Wide tiles hide one warpgroup's splitting behind the other's products anyway.
+        ahead = self.tile_n < 128 and self.fits(self.tile_n + 48)
+        return {**super().derived(a_k_major, b_k_major), "splits_ahead": ahead}
+
     def stage_bytes(self, b_k_major: bool) -> int:
         return self.tile_m * _DEPTH * 4 + self.tile_n // _GROUP_COLS * _GROUP_BYTES
 
     def valid(self) -> bool:
         # A lone consumer needs another block to hide its splitting.
-        return self.consumers * self.resident == 2 and self.fits(self.tile_n + 24)
+        return (
+            self.consumers * self.resident == 2
+            and self.fits(self.tile_n + 24)
+            and (self.presplit == 1 or (self.pair == 1 and self.tile_n <= 128))
+        )
 
     def _groups(self, cols: int) -> int:
         return ceil_div(cols, self.tile_n) * self.tile_n // _GROUP_COLS
 
     def accepts(self, problem: Gemm) -> bool:
         groups = self._groups(problem.m if self.swap else problem.n) * ceil_div(problem.k, _DEPTH)
-        scratch_bytes = problem.batches * groups * _GROUP_BYTES
+        scratch_bytes = self.presplit * problem.batches * groups * _GROUP_BYTES
         return (
             super().accepts(problem)
             and problem.k >= MIN_SPLIT_FLOAT_K
@@ -86,22 +99,26 @@ class WgmmaSplit(HopperFamily):
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
         if self.swap:
             problem = problem.transposed()
-        a, b, m, k = problem.a, problem.b, problem.m, problem.k
-        if problem.a_k_major:
-            a_map = tensor_map(problem, a, m, k, 4, (_DEPTH, self.tile_m))
-        else:
-            a_map = tensor_map(problem, a.transposed(), k, m, 4, (32, _DEPTH))
+        a_map = swizzled_map(problem, problem.a, problem.m, problem.a_k_major, self.tile_m)
+        b, k = problem.b, problem.k
         inners = problem.inner_batches
         batches = (inners if b.inner else 1) * (problem.batches // inners if b.outer else 1)
         groups = self._groups(problem.n)
         warps = batches * groups * ceil_div(k, _DEPTH)
-        parts, out_map = schedule.scratch(warps * _GROUP_BYTES), self.out_map(problem)
+        parts = schedule.scratch(warps * _GROUP_BYTES) if self.presplit else b.slot
         extras = Extras(
-            (parts,), (groups, a_map is not None, out_map is not None), (a_map, out_map)
+            (parts,),
+            (
+                groups,
+                a_map is not None,
+            ),
+            (a_map,),
         )
         position = len(schedule.launches)
         source = self.source(problem.a_k_major, True, _MORE_ARGUMENTS)
         self.enqueue_pipeline(problem, split, schedule, source, True, extras)
+        if not self.presplit:
+            return
         splitter = schedule.launches[position]._replace(
             source=_splitter(),
             blocks=ceil_div(warps, _SPLITTER_WARPS),

@@ -1,0 +1,176 @@
+"""The tuner survives bad candidates and interruptions, and its models load or step aside."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from isaac_py import IsaacWarning
+from isaac_py.core.archive import read_archive, write_archive
+from isaac_py.ops.gemm.op import OP
+from isaac_py.predictor.catalogue import find_model, user_model_path
+from isaac_py.tuning.fit import fit
+from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.search import measure
+from isaac_py.tuning.store import TimingStore, timings_folder
+from isaac_py.tuning.tasks import Job, Timing
+from isaac_py.tuning.worker import Worker, WorkerError
+from tests.support import H100, ROOT, forget_models, python, working_devices
+from tests.toy_op import FLAWS, Toy
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def test_bad_candidates_are_recorded_and_the_tune_goes_on():
+    job = Job(Toy(), working_devices()[0], "float32")
+    shapes = [str(size) for size in range(2000, 2012)]
+    with (
+        Lab(job.device, run_timeout_s=6) as lab,
+        mock.patch("isaac_py.tuning.search.sample_shapes", return_value=shapes),
+    ):
+        measure(job, lab, TimingStore(job), 600, lambda message: None)
+    store = TimingStore(job)
+    why = {FLAWS[int(name.split()[1][5:])]: reason for name, reason in store.rejected.items()}
+    assert set(why) == set(FLAWS[1:])
+    assert "wrong" in why["skips"]
+    assert "outside its output" in why["strays"]
+    assert "no answer" in why["hangs"]
+    assert set(store.rows()["kernel"]) == {"double flaw=0 run=64", "double flaw=0 run=4096"}
+
+
+def test_a_worker_that_overruns_is_replaced():
+    worker = Worker()
+    first = worker.call(60, os.getpid)
+    with pytest.raises(WorkerError, match="no answer"):
+        worker.call(0.2, time.sleep, 600)
+    assert worker.call(60, os.getpid) != first
+    worker.stop()
+
+
+def test_tune_killed_and_resumed_then_served_in_a_new_process(home):
+    device = working_devices()[0]
+    job, target = Job(OP, device, "float32"), ["--device", device.id, "--dtype", "float32"]
+    command = ["isaac_py", "tune", "--op", "gemm", *target, "--json", "--budget"]
+    tuner = subprocess.Popen([sys.executable, "-m", *command, "30s"], cwd=ROOT)
+    while not TimingStore(job).tried and tuner.poll() is None:
+        time.sleep(0.5)
+    tuner.send_signal(signal.SIGKILL)
+    tuner.wait()
+    before = TimingStore(job).rows()
+    assert len(before)
+    assert not user_model_path(*job).exists()
+
+    done = python("-m", *command, "10s")
+    assert done.returncode == 0, done.stderr
+    assert 0 < json.loads(done.stdout)[0]["share_of_best"] <= 1
+    after = TimingStore(job).rows()
+    assert len(after) > len(before) == len(before.merge(after, on=["shape", "kernel", "us"]))
+    assert len(list(timings_folder(job).glob("*.npz"))) == 1
+    serve = """
+import numpy as np, isaac_py as isaac
+a, b = np.ones((123, 457), "f4"), np.ones((457, 89), "f4")
+assert (isaac.matmul(a, b) == 457).all()
+print(isaac.explain(isaac.matmul, a, b).model)
+"""
+    assert python(serve, ISAAC_DEVICE=device.id).stdout.startswith("tuned")
+
+
+JOB = Job(OP, replace(H100, name="Posed GPU", arch=75), "float32")
+
+
+def invented_timings(shapes=300):
+    """Each kernel's time is its analytical estimate, tripled on every other layout."""
+    from isaac_py.tuning.search import sample_shapes
+    from isaac_py.tuning.tasks import planned
+
+    kernels, rows = OP.starters(*JOB[1:])[:8], []
+    for _, shape in zip(range(shapes), sample_shapes(JOB, False, [0]), strict=False):
+        case = OP.case(shape, JOB.dtype)
+        for index, (kernel, _, estimate) in enumerate(planned(case, kernels)):
+            slow = index % 2 == case.problem.a_k_major
+            rows.append((shape, False, kernel.name, estimate * (3 if slow else 1), 1))
+    return pd.DataFrame(rows, columns=["shape", "narrow", "kernel", "us", "launches"])
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    with mock.patch("isaac_py.tuning.fit._MAX_UPDATES", 2000):
+        return fit(JOB, invented_timings(), None, 600)
+
+
+def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
+    assert fitted.header["score"]["share_of_best"] > 0.95
+    assert fitted.header["score"]["gain_over_single"] > 1.3
+
+
+def test_a_worse_fit_keeps_the_previous_predictions(fitted):
+    with mock.patch("isaac_py.tuning.fit._MAX_UPDATES", 1):
+        hasty = fit(JOB, invented_timings(), fitted, 600)
+    assert hasty.header["kept_previous"]
+    assert hasty.network is fitted.network
+
+
+def rewrite(path, **changes):
+    header, arrays = read_archive(path, "model", 1)
+    write_archive(path, "model", 1, header | changes, arrays)
+
+
+def test_a_model_outlives_edits(fitted):
+    fitted.save(path := user_model_path(*JOB))
+    problem = OP.case("300x200x100", "float32").problem
+    assert find_model(*JOB).choose(problem) == fitted.choose(problem)
+    assert not find_model(*JOB).stale
+    rewrite(path, kernels=["gone tile=1", *(kernel.name for kernel in fitted.kernels[1:])])
+    forget_models()
+    assert find_model(*JOB).stale
+    assert list(find_model(*JOB).kernels) == list(fitted.kernels[1:])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:-200]),
+        lambda path: path.write_text("not a model"),
+        lambda path: np.savez(path, header=np.array([print], object)),
+        lambda path: rewrite(path, format=99),
+        lambda path: rewrite(path, dtype="float64"),
+        lambda path: rewrite(path, kernels=[1]),
+    ],
+)
+def test_a_damaged_model_gives_one_warning_and_the_next_serves(fitted, damage):
+    fitted.save(path := user_model_path(*JOB))
+    damage(path)
+    with pytest.warns(IsaacWarning, match=path.name) as warned:
+        origins = {find_model(*JOB).origin for _ in range(3)}
+    assert (len(warned), origins) == (1, {"nearest"})
+
+
+def test_a_full_disk_keeps_the_old_model_and_timings(fitted):
+    fitted.save(path := user_model_path(*JOB))
+    store, name, before = TimingStore(JOB), fitted.kernels[0].name, path.read_bytes()
+    store.add("8x8x8nn", False, [name], [Timing(name, 2.0, 1)])
+    store.flush()
+    with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+        for write in (store.compact, lambda: fitted.save(path)):
+            with pytest.raises(OSError, match="No space"):
+                write()
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+    assert TimingStore(JOB).rows()["us"].tolist() == [2.0]
+
+
+def test_editing_a_template_outdates_only_its_family():
+    store, kernels = TimingStore(JOB), {k.family: k for k in OP.starters(*JOB[1:])}
+    names = [kernel.name for kernel in kernels.values()]
+    store.add("8x8x8nn", False, names, [Timing(name, 2.0, 1) for name in names])
+    store.flush()
+    with mock.patch.object(type(kernels["tiled"]), "revision", return_value="edited"):
+        assert TimingStore(JOB).tried == {"8x8x8nn": {kernels["direct"].name}}
