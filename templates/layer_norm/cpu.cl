@@ -22,7 +22,7 @@ typedef {{ scalar }}8 Real;
 #define EACH_ROW for (int i = 0; i < rows; ++i)
 #define ROW (top + i)
 #endif
-#ifdef __clang__
+#if PREFETCHES && defined(__clang__)
 #define PREFETCH(address) __builtin_prefetch(address)
 #else
 #define PREFETCH(address)
