@@ -44,7 +44,7 @@ class Cpu(NormFamily):
         rows, width, units = problem.rows, problem.width, self.device.units
         lanes = min(self.lanes, 1 << width.bit_length() - 1)
         # A simulator has no prefetch instruction, and no host addresses either.
-        variant = {"narrow_rows": lanes < self.lanes, "prefetches": self.device.host_memory}
+        variant = {"narrow_rows": width < 2 * lanes, "prefetches": self.device.host_memory}
         source = self.source(CPU, problem, lanes=lanes, **variant)
         blocks = max(rows * (width + _ROW_OVERHEAD) // self.block_elements, 1)
         if blocks > units:
