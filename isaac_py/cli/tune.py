@@ -23,11 +23,11 @@ def tune(
     dtype: DtypesOption = None,
     budget: Annotated[
         str | None,
-        typer.Option(help="In all, such as 90s or 5m. Default: 30s a model."),
+        typer.Option(help="Such as 90s or 5m. Default: 30s a model."),
     ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Measure kernels, then fit, score and install a device's models. Resumes from stored timings."""
+    """Measure kernels, then fit, score and install models. Resumes from stored timings."""
     seconds = _seconds(budget) if budget is not None else None
     target = common.use_device(device)
     jobs = common.select_jobs(target, op, dtype)

@@ -114,11 +114,18 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         training.loc[training.index.isin(wide.index)], PORTFOLIO, _MIN_GAIN, [fallback.name]
     )
     kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
-    model = Model(kernels, _train(job, kernels, training, seconds), fallback, "tuned")
+    network = _train(job, kernels, training, seconds)
 
     # A pick that was too hopeless to time counts as the slowest that was timed.
     slowest = held_out.max(axis=1)
-    picked = _picked_times(job, model, held_out).fillna(slowest)
+    worst = training.max(axis=1)
+    steadiest = min(kernels, key=lambda kernel: geomean(training[kernel.name].fillna(worst)))
+    # On very few timings the network can lose to the plain estimate, or to one kernel for all.
+    candidates = [(kernels, network), (kernels, None), ([steadiest], None)]
+    models = [Model(*candidate, fallback, "tuned") for candidate in candidates]
+    picks = [_picked_times(job, each, held_out).fillna(slowest) for each in models]
+    single = geomean(picks[-1])
+    model, picked = min(zip(models, picks, strict=True), key=lambda pair: geomean(pair[1]))
     kept_previous = False
     if incumbent:
         previous = _picked_times(job, incumbent, held_out)
@@ -126,7 +133,6 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         if known.mean() < _MIN_COVERAGE or geomean(previous[known]) < geomean(picked[known]):
             model = Model(incumbent.kernels, incumbent.network, fallback, "tuned")
             picked, kept_previous = previous.fillna(picked), True
-    single = min(geomean(held_out[name].fillna(slowest)) for name in held_out)
     score = Score(len(held_out), geomean(held_out.min(axis=1) / picked), single / geomean(picked))
     model.header = {
         "op": op.name,

@@ -1,0 +1,47 @@
+"""float32's error against float64, beside cuBLAS's with TF32 off. Needs a GPU and PyTorch."""
+
+import math
+import random
+
+import torch
+
+import isaac_py as isaac
+
+KINDS = {
+    "normal": lambda *shape: torch.randn(shape, device="cuda"),
+    "positive": lambda *shape: torch.rand(shape, device="cuda"),
+    "widely scaled": lambda *shape: (
+        torch.randn(shape, device="cuda") * torch.exp2(40 * torch.rand(shape, device="cuda") - 20)
+    ),
+}
+
+
+def shapes() -> list[tuple[int, ...]]:
+    """Random ones, with enough elements for a norm to mean something, and two large ones."""
+    rng = random.Random(0)
+    drawn = [tuple(int(2 ** rng.uniform(0, top)) for top in (12, 12, 15)) for _ in range(150)]
+    return [(4096, 4096, 4096), (512, 512, 65536), *(s for s in drawn if s[0] * s[1] >= 256)]
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    for kind, draw in KINDS.items():
+        ratios, bound_shares = [], []
+        for m, n, k in shapes():
+            a, b = draw(m, k), draw(k, n)
+            exact, size = a.double() @ b.double(), a.double().abs() @ b.double().abs()
+            ours, theirs = isaac.matmul(a, b) - exact, a @ b - exact
+            kernel = isaac.explain(isaac.matmul, a, b).kernel.split()[0]
+            ratios.append((float(ours.norm() / theirs.norm()), f"{m}x{n}x{k} {kernel}"))
+            bound_shares.append(float((ours.abs() / size).max()) * 2**24 / (4 + 2 * math.sqrt(k)))
+        ratios.sort()
+        worst = ", ".join(f"{ratio:.2f} ({case})" for ratio, case in ratios[:-4:-1])
+        print(
+            f"{kind}: normwise error over cuBLAS's on {len(ratios)} shapes: "
+            f"median {ratios[len(ratios) // 2][0]:.2f}, highest {worst}; "
+            f"worst element at {max(bound_shares):.2f} of the bound"
+        )
+
+
+if __name__ == "__main__":
+    main()
