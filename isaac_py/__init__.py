@@ -23,6 +23,7 @@ from isaac_py.ops.xnor.api import xnor_conv2d, xnor_matmul
 from isaac_py.ops.xnor.signs import PackedSigns, pack_signs
 from isaac_py.runtime.explain import explain
 from isaac_py.runtime.plan import plan
+from isaac_py.tuning.record import record, record_if_asked
 
 __version__ = "0.1.0"
 
@@ -47,6 +48,7 @@ __all__ = [
     "pack_signs",
     "plan",
     "prod",
+    "record",
     "rms_norm",
     "rms_norm_backward",
     "std",
@@ -56,3 +58,5 @@ __all__ = [
     "xnor_conv2d",
     "xnor_matmul",
 ]
+
+record_if_asked()

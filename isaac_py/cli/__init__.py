@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from isaac_py.cli import bench, cache, devices, evaluate, explain, tune
+from isaac_py.cli import bench, bundle, cache, devices, evaluate, explain, tune, warm
 from isaac_py.core.errors import DeviceError
 
 app = typer.Typer(
@@ -21,9 +21,12 @@ for command in (
     bench.bench,
     evaluate.evaluate,
     explain.explain,
+    warm.warm,
     cache.cache,
+    bundle.export,
 ):
     app.command()(command)
+app.command("import")(bundle.import_)
 
 
 def run(arguments: Sequence[str]) -> int:

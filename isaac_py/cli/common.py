@@ -1,10 +1,14 @@
 """Options and output that the commands share."""
 
+import importlib
 import json
 import os
+import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,6 +21,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.op import Op
 from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.runtime.devices import find_device
+from isaac_py.tuning.shapes_file import default_dtype, read_workload
 
 if TYPE_CHECKING:
     from isaac_py.tuning.tasks import Job
@@ -25,7 +30,12 @@ DeviceOption = Annotated[
     str | None, typer.Option(help="cuda, opencl, gpu, cpu, or an id from `isaac devices`.")
 ]
 OpArgument = Annotated[str, typer.Argument(metavar="OP", help=f"One of {', '.join(OP_NAMES)}.")]
-OpsOption = Annotated[list[str] | None, typer.Option(help="May be repeated. Default: every op.")]
+OpsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="A name, or the .py file of your own op. May be repeated. Default: every op."
+    ),
+]
 DtypesOption = Annotated[
     list[str] | None, typer.Option(help="May be repeated. Default: every dtype.")
 ]
@@ -41,12 +51,44 @@ def use_device(wanted: str | None) -> Device:
     return device
 
 
+def load_op(name: str) -> Op:
+    """A built-in op, or the `OP` of a Python file, which is imported so that workers can too."""
+    if not name.endswith(".py"):
+        return find_op(name)
+    path = Path(name).resolve(strict=True)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = importlib.import_module(path.stem) if "." not in path.stem else None
+    if Path(getattr(module, "__file__", None) or "").resolve() != path:
+        raise ValueError(f"{name} cannot be imported as {path.stem}; rename the file")
+    if not isinstance(op := getattr(module, "OP", None), Op):
+        raise ValueError(f"{name} has no op; end it with a line such as OP = Softmax()")
+    return op
+
+
 def checked_dtype(op: Op, dtype: str | None) -> str:
     if dtype is None:
-        return "float32" if "float32" in op.dtypes else op.dtypes[0]
+        return default_dtype(op)
     if dtype not in op.dtypes:
         raise ValueError(f"{op.name} has no dtype {dtype!r}; choose from {', '.join(op.dtypes)}")
     return dtype
+
+
+def _select_ops(op_names: list[str] | None, dtypes: list[str] | None) -> list[Op]:
+    ops = [load_op(name) for name in dict.fromkeys(op_names or OP_NAMES)]
+    for dtype in dtypes or ():
+        if not any(dtype in op.dtypes for op in ops):
+            checked_dtype(ops[0], dtype)
+    return ops
+
+
+def select_workload(
+    device: Device, path: Path, op_names: list[str] | None, dtypes: list[str] | None
+) -> dict["Job", Counter[str]]:
+    from isaac_py.tuning.tasks import Job
+
+    workload = read_workload(path, _select_ops(op_names, dtypes), bool(op_names), dtypes or ())
+    return {Job(op, device, dtype): calls for (op, dtype), calls in workload.items()}
 
 
 def select_jobs(
@@ -54,10 +96,7 @@ def select_jobs(
 ) -> list["Job"]:
     from isaac_py.tuning.tasks import Job
 
-    ops = [find_op(name) for name in dict.fromkeys(op_names or OP_NAMES)]
-    for dtype in dtypes or ():
-        if not any(dtype in op.dtypes for op in ops):
-            checked_dtype(ops[0], dtype)
+    ops = _select_ops(op_names, dtypes)
     pairs = [(op, dtype) for op in ops for dtype in op.dtypes if not dtypes or dtype in dtypes]
     jobs = [Job(op, device, dtype) for op, dtype in pairs if op.starters(device, dtype)]
     if not jobs:
@@ -67,6 +106,10 @@ def select_jobs(
 
 def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, default=str))
+
+
+def cell(value: object) -> str:
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def print_table(

@@ -15,7 +15,9 @@ def _models(device: Device) -> dict[str, str]:
             whose = (
                 f" ({model.path.parent.name})" if model.path and model.origin == "nearest" else ""
             )
-            labels[f"{op.name} {dtype}"] = model.origin + whose + ", stale" * model.stale
+            labels[f"{op.name} {dtype}"] = (
+                model.origin + whose + ", stale" * model.stale + ", with pins" * bool(model.pins)
+            )
     return labels
 
 

@@ -25,8 +25,6 @@ def evaluate(
     if json:
         common.print_json([result._asdict() for result in results])
         return
-    rows = [
-        [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in results
-    ]
+    rows = [list(map(common.cell, row)) for row in results]
     columns = [name.replace("_", " ") for name in results[0]._fields]
     common.print_table(f"{target.id} {target.name}", columns, rows, text_columns=2)

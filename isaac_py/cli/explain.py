@@ -5,7 +5,6 @@ import typer
 
 from isaac_py.cli import common
 from isaac_py.cli.common import DeviceOption, JsonOption, OpArgument
-from isaac_py.ops import find_op
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.explain import explain_problem
 
@@ -23,7 +22,7 @@ def explain(
     json: JsonOption = False,
 ) -> None:
     """Show the kernel that a shape gets, the runners-up and the model that chose."""
-    op = find_op(op_name)
+    op = common.load_op(op_name)
     case = op.case(shape, common.checked_dtype(op, dtype))
     target = common.use_device(device)
     kernel, split, _ = find_model(op, target, case.problem.dtype).choose(case.problem)

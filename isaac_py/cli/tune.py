@@ -1,11 +1,17 @@
+import math
 import re
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from isaac_py.cli import common
 from isaac_py.cli.common import DeviceOption, DtypesOption, JsonOption, OpsOption
+
+if TYPE_CHECKING:
+    from isaac_py.tuning.tune import Outcome
+    from isaac_py.tuning.workload import Pinned
 
 _SECONDS_A_MODEL = 30.0
 
@@ -23,18 +29,51 @@ def tune(
     dtype: DtypesOption = None,
     budget: Annotated[
         str | None,
-        typer.Option(help="Such as 90s or 5m. Default: 30s a model."),
+        typer.Option(help="Such as 90s or 5m. Default: 30s a model; no limit with --shapes."),
+    ] = None,
+    shapes: Annotated[
+        Path | None,
+        typer.Option(help="A CSV file. Search only its shapes, in full, and pin the winners."),
     ] = None,
     json: JsonOption = False,
 ) -> None:
     """Measure kernels, then fit, score and install models. Resumes from stored timings."""
     seconds = _seconds(budget) if budget is not None else None
     target = common.use_device(device)
+    title = f"{target.id} {target.name}"
+    if shapes:
+        workload = common.select_workload(target, shapes, op, dtype)
+        from isaac_py.tuning.lab import Lab
+        from isaac_py.tuning.workload import pin_workload
+
+        with Lab(target) as lab, common.progress_line() as progress:
+            pinned = pin_workload(workload, lab, seconds or math.inf, progress)
+        _show_pins(title, pinned, json)
+        return
     jobs = common.select_jobs(target, op, dtype)
     from isaac_py.tuning.tune import tune as run
 
     with common.progress_line() as progress:
         outcomes = run(jobs, seconds or _SECONDS_A_MODEL * len(jobs), progress)
+    _show_models(title, outcomes, json)
+
+
+def _show_pins(title: str, pinned: list["Pinned"], json: bool) -> None:
+    if json:
+        common.print_json([each._asdict() for each in pinned])
+        return
+    rows = [
+        [
+            *(f"{each.op} {each.dtype}", each.shape, each.status),
+            *map(common.cell, (each.kernel, each.calls, each.previous_us, each.us)),
+        ]
+        for each in pinned
+    ]
+    columns = ["model", "shape", "status", "kernel", "calls", "µs before", "µs now"]
+    common.print_table(title, columns, rows, text_columns=4)
+
+
+def _show_models(title: str, outcomes: list["Outcome"], json: bool) -> None:
     for outcome in outcomes:
         for kernel, why in outcome.rejected.items():
             print(f"rejected for {outcome.job}: {kernel}: {why.splitlines()[0]}", file=sys.stderr)
@@ -60,5 +99,5 @@ def tune(
         ]
         for each in outcomes
     ]
-    common.print_table(f"{target.id} {target.name}", columns, rows)
+    common.print_table(title, columns, rows)
     print(f"Installed in {outcomes[0].path.parent}")

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.errors import IsaacWarning
 from isaac_py.core.op import Op
 from isaac_py.core.paths import SHIPPED_MODELS, user_folder
-from isaac_py.predictor.model import Model
+from isaac_py.predictor.model import Choice, Model
+from isaac_py.predictor.pins import Pin, pin_key, pins_path, read_pins
 
 
 def model_file(op: Op, dtype: str) -> str:
@@ -31,8 +33,29 @@ def _places(op: Op, device: Device, dtype: str) -> list[tuple[str, Path]]:
     return places + [("nearest", SHIPPED_MODELS / folder / name) for folder in others]
 
 
+def stored_pins(op: Op, device: Device, dtype: str) -> dict[str, Pin]:
+    path = pins_path(op, device, dtype)
+    try:
+        return read_pins(path) if os.path.exists(path) else {}
+    except ValueError as error:
+        warnings.warn(f"{error}; its pins are left out", IsaacWarning, stacklevel=2)
+        return {}
+
+
 @cache
 def find_model(op: Op, device: Device, dtype: str) -> Model:
+    """The best model at hand, with the pins whose kernels have not been edited since."""
+    model = _best_model(op, device, dtype)
+    for shape, pin in stored_pins(op, device, dtype).items():
+        with suppress(ValueError):  # a shape or a kernel that this version does not know
+            kernel = op.kernel(pin.kernel, device, dtype)
+            if kernel and pin.revisions.get(kernel.family) == kernel.revision():
+                choice = Choice(kernel, min(pin.split, kernel.tiling().max_split), pin.microseconds)
+                model.pins[pin_key(op.case(shape, dtype).problem)] = choice
+    return model
+
+
+def _best_model(op: Op, device: Device, dtype: str) -> Model:
     """The user's own, else the shipped one, else the nearest, else the analytical."""
     places = _places(op, device, dtype)
     if twin := TWIN_DTYPES.get(dtype):

@@ -1,7 +1,7 @@
 """A portfolio of kernels, the means to rank them, and their file."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from isaac_py.core.family import Kernel, Problem
 from isaac_py.core.op import Op
 from isaac_py.predictor.features import KernelSet
 from isaac_py.predictor.network import Network
+from isaac_py.predictor.pins import pin_key
 
 FORMAT = 1
 
@@ -34,6 +35,7 @@ class Model:
     path: Path | None = None
     stale: bool = False  # its kernels have been edited or removed since it was fitted
     header: dict[str, Any] = field(default_factory=dict)
+    pins: dict[Hashable, Choice] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._set = KernelSet(self.kernels)
@@ -60,7 +62,13 @@ class Model:
                 log_time = min(log_times.item(index), 50.0)
                 yield Choice(kernel, int(features.splits.item(index)), math.exp(log_time))
 
+    def pinned(self, problem: Problem) -> Choice | None:
+        choice = self.pins.get(pin_key(problem))
+        return choice if choice and choice.kernel.accepts(problem) else None
+
     def choose(self, problem: Problem) -> Choice:
+        if self.pins and (pin := self.pinned(problem)):
+            return pin
         for choice in self.rank(problem):
             return choice
         return next(Model([self.fallback], None, self.fallback).rank(problem))

@@ -45,10 +45,10 @@ def explain_problem(op: Op, problem: Problem, device: Device, schedule: Schedule
 
     model = find_model(op, device, problem.dtype)
     kernel, _, predicted_us = model.choose(problem)
-    others = islice(model.rank(problem), 1, 1 + RUNNERS_UP)
+    others = islice((each for each in model.rank(problem) if each.kernel != kernel), RUNNERS_UP)
     return Explanation(
         f"{device.id} {device.name}",
-        model.describe(),
+        model.describe() + ", overridden by a pin" * bool(model.pinned(problem)),
         kernel.name,
         predicted_us,
         [(choice.kernel.name, choice.predicted_us) for choice in others],

@@ -53,6 +53,10 @@ class Planner:
         kernel.enqueue(problem, split, self.schedule)
 
 
+# Each sees every new plan, and may wrap its calls.
+observers: list[Callable[[Planner], None]] = []
+
+
 def _kind(dtype: str) -> int:
     """NumPy's "same_kind" casts never go down this order."""
     return 3 if "float" in dtype else ["bo", "ui", "in"].index(dtype[:2])
@@ -98,4 +102,6 @@ def make_plan(request: Request, library: Library) -> tuple[Planner, Place]:
     written = None if out is None else operands.pop()
     planner = Planner(driver_at(place), operands, written, len(scalars))
     recipe.prepare(planner, recipe.options)
+    for observe in observers:
+        observe(planner)
     return planner, place

@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Self
@@ -49,6 +49,18 @@ class Lab:
             compiler.call(self._compile_timeout_s, tasks.compile_source, source, self._device)
         finally:
             self._idle.put(compiler)
+
+    def compile(self, sources: Iterable[Source]) -> Iterator[str | None]:
+        """Fills the cache on all cores. Yields why each distinct source did not build, or None."""
+
+        def attempt(source: Source) -> str | None:
+            try:
+                self._compile(source)
+            except WorkerError as error:
+                return f"{source.template}: {error}"
+            return None
+
+        return self._threads.map(attempt, {each.identity: each for each in sources}.values())
 
     def qualify(
         self, job: Job, kernels: Sequence[Kernel], narrow: bool, deadline: float, reject: Reject

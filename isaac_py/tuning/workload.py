@@ -1,0 +1,95 @@
+"""Searches a workload's shapes exhaustively, and pins the winners. Models stay as they are."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from isaac_py.core.ceilings import ceilings
+from isaac_py.predictor.catalogue import find_model, stored_pins
+from isaac_py.predictor.pins import Pin, pins_path, write_pins
+from isaac_py.runtime.dispatch import forget_prepared_calls
+from isaac_py.tuning.contest import Contest
+from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.portfolio import EXTRA_LAUNCH_US
+from isaac_py.tuning.tasks import Job, planned
+
+
+class Pinned(NamedTuple):
+    op: str
+    dtype: str
+    shape: str
+    calls: int
+    status: str
+    kernel: str | None = None
+    us: float | None = None
+    previous_us: float | None = None  # of the kernel that the shape had before
+
+
+def pin_workload(
+    workload: dict[Job, Counter[str]], lab: Lab, budget_s: float, progress: Callable[[str], None]
+) -> list[Pinned]:
+    end, results = time.monotonic() + budget_s, list[Pinned]()
+    try:
+        for done, (job, calls) in enumerate(workload.items()):
+            seconds = (end - time.monotonic()) / (len(workload) - done)
+            results += _pin_job(job, calls, lab, seconds, progress)
+    finally:
+        find_model.cache_clear()
+        forget_prepared_calls()
+    return results
+
+
+def _pin_job(
+    job: Job, calls: Counter[str], lab: Lab, seconds: float, progress: Callable[[str], None]
+) -> Iterator[Pinned]:
+    op, device, dtype = job
+    start, model, pins = time.monotonic(), find_model(*job), stored_pins(*job)
+    write_pins(pins_path(*job), pins)  # an unwritable folder fails now, not after the search
+    cases = {shape: op.case(shape, dtype) for shape in calls}
+
+    def result(shape: str, status: str, *figures: str | float | None) -> Pinned:
+        return Pinned(op.name, dtype, shape, calls[shape], status, *figures)  # type: ignore[arg-type]
+
+    def total_us(shape: str) -> float:
+        problem = cases[shape].problem
+        floor_us = ceilings(device).floor_us(op.rate(problem), problem.flops, problem.nbytes)
+        return calls[shape] * floor_us
+
+    picks = {}
+    for shape in sorted(calls, key=total_us, reverse=True):
+        if (pin := pins.get(shape)) and pin.exhaustive and pin.revisions == op.revisions():
+            yield result(shape, "already pinned", pin.kernel, pin.microseconds)
+        else:
+            picks[shape] = model.choose(cases[shape].problem).kernel
+    if not picks:
+        return
+    kernels = dict.fromkeys([*picks.values(), *model.kernels, *op.kernels(device, dtype)])
+    entered = [k for k in kernels if any(k.accepts(cases[shape].problem) for shape in picks)]
+    deadline = start + seconds / 2
+    contest = Contest(job, lab, entered, progress, deadline, EXTRA_LAUNCH_US)
+    whole = time.monotonic() < deadline or len(contest.names) + len(contest.rejected) >= len(
+        entered
+    )
+    sound = [kernel for kernel in entered if kernel.name in contest.names]
+    for count, (shape, pick) in enumerate(picks.items()):
+        if count and time.monotonic() > start + seconds:
+            yield result(shape, "out of time")
+            continue
+        progress(f"{job}: searching {shape} ({count + 1} of {len(picks)})")
+        plans = planned(cases[shape], sound)
+        # A user's shape may need variants that no probe does.
+        schedules = [cases[shape].schedule(kernel, split) for kernel, split, _ in plans]
+        for _ in lab.compile(each.source for one in schedules for each in one.launches):
+            pass
+        winner = contest.winner(shape, contest.heats(shape))
+        times = contest.final(shape, [pick.name, winner]) if winner else {}
+        if not times:
+            yield result(shape, "could not be timed")
+            continue
+        best = min(times, key=times.__getitem__)
+        split = {kernel.name: split for kernel, split, _ in plans}.get(best, 1)
+        pins[shape] = Pin(best, split, times[best], op.revisions(), whole)
+        write_pins(pins_path(*job), pins)
+        status = "pinned" if whole else "pinned, from part of the space"
+        yield result(shape, status, best, times[best], times.get(pick.name))
