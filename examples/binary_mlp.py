@@ -42,15 +42,15 @@ def train(x: np.ndarray, labels: np.ndarray, epochs: int) -> tuple[list[Any], li
     first, second = (rng.normal(0, 0.05, shape) for shape in ((x.shape[1], 512), (512, 10)))
     threshold, spread = np.zeros(512), np.sqrt(x.shape[1])
     for epoch in range(epochs):
-        rate = 0.02 * (1 - epoch / epochs)
+        rate = 0.002 * (1 - epoch / epochs)
         for batch in np.array_split(rng.permutation(len(x)), len(x) // 64):
             margins = (x[batch] @ sign(first) - threshold) / spread
             hidden = sign(margins)
             odds = np.exp(hidden @ sign(second) / 32)
             error = odds / odds.sum(1, keepdims=True) - np.eye(10)[labels[batch]]
             blame = error @ sign(second).T * (np.abs(margins) < 1)
-            second = np.clip(second - rate * hidden.T @ error / 8, -1, 1)
-            first = np.clip(first - rate * x[batch].T @ blame / 4, -1, 1)
+            second = np.clip(second - rate * hidden.T @ error, -1, 1)
+            first = np.clip(first - rate * x[batch].T @ blame, -1, 1)
             threshold += rate * blame.sum(0)
     return [first, second], [np.ceil(threshold).astype(np.int32)]
 

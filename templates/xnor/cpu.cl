@@ -74,14 +74,11 @@ DEVICE void store_row(const Args* args, i64 row, i64 col, int cols, LOCAL const 
         store_word(args, row, col + word, fold_or(bits));
     }
 #else
-    const i64 offset = out_offset(args, row, 0) + col * args->out_col;
+    GLOBAL Number* out = result_at(args, row, col, 0);
     int i = 0;
-    for (; args->out_col == 1 && i + LANES <= cols; i += LANES) {
-        const Numbers dots = PASTE(as_int, LANES)(signs - 2 * VLOAD(0, totals + i));
-        if (args->out_int16) VSTORE(PASTE(convert_short, LANES)(dots), 0, (GLOBAL i16*)args->out + offset + i);
-        else VSTORE(dots, 0, (GLOBAL i32*)args->out + offset + i);
-    }
-    ROLLED for (; i < cols; ++i) store_number(args, offset + i * args->out_col, signs - 2 * totals[i]);
+    for (; args->out_col == 1 && i + LANES <= cols; i += LANES)
+        VSTORE(convert_{{ "short" if int16 else "int" }}{{ lanes }}(signs - 2 * VLOAD(0, totals + i)), 0, out + i);
+    ROLLED for (; i < cols; ++i) out[i * args->out_col] = signs - 2 * totals[i];
 #endif
 }
 

@@ -16,14 +16,15 @@ DEVICE i32 near_threshold(const Args* args, i64 col) { return min(max(threshold_
 DEVICE void store_piece(const Args* args, i64 row, i64 col, int share, const i32* piece, int lane) {
     const int rows = MIN(args->m - row, 16), cols = MIN(args->n - col, 32);
     if (!CONV && args->out_aligned && cols == 32) {
-        const i64 offset = out_offset(args, row + lane / 8, share) + col + lane % 8 * 4;
-        UNROLLED for (int i = 0; i < 16; i += 4) {
-            const int4 dots = *(const int4*)&piece[(i + lane / 8) * PIECE_PITCH + lane % 8 * 4];
-            const i64 at = offset + i * args->out_row;
-            if (i + lane / 8 >= rows) break;
+        Number* to = result_at(args, row + lane / 8, col + lane % 8 * 4, share);
+        int4 dots[4];
+        UNROLLED for (int i = 0; i < 4; ++i) dots[i] = *(const int4*)&piece[(4 * i + lane / 8) * PIECE_PITCH + lane % 8 * 4];
+        UNROLLED for (int i = 0; i < 4; ++i, to += 4 * args->out_row) {
+            const auto [x, y, z, w] = dots[i];
+            if (4 * i + lane / 8 >= rows) continue;
             // Streaming stores leave the operands in the cache.
-            if (args->out_int16) __stcs((uint2*)((i16*)args->out + at), make_uint2(__byte_perm(dots.x, dots.y, 0x5410), __byte_perm(dots.z, dots.w, 0x5410)));
-            else __stcs((int4*)((i32*)args->out + at), dots);
+            if (INT16) __stcs((uint2*)to, make_uint2(__byte_perm(x, y, 0x5410), __byte_perm(z, w, 0x5410)));
+            else __stcs((int4*)to, dots[i]);
         }
         return;
     }
@@ -31,9 +32,14 @@ DEVICE void store_piece(const Args* args, i64 row, i64 col, int share, const i32
     const int r = by_rows ? 0 : lane % 16, c = by_rows ? lane : lane / 16;
     const int count = by_rows ? (c < cols ? rows : 0) : r < rows ? (cols - c + 1) / 2 : 0;
     const i64 step = by_rows ? args->out_row : 2 * args->out_col;
-    i64 offset = out_offset(args, row + r, share) + (col + c) * args->out_col;
+    Number* to = result_at(args, row + r, col + c, share);
     piece += r * PIECE_PITCH + c;
-    _Pragma("unroll 4") for (int i = 0; i < count; ++i, offset += step, piece += by_rows ? PIECE_PITCH : 2) store_number(args, offset, *piece);
+    ROLLED for (int first = 0; first < count; first += 8) {
+        i32 dots[8];
+        UNROLLED for (int i = 0; i < 8; ++i, piece += by_rows ? PIECE_PITCH : 2) dots[i] = *piece;
+        UNROLLED for (int i = 0; i < 8; ++i, to += step)
+            if (first + i < count) *to = dots[i];
+    }
 }
 
 // `pair(j, half)` gives a lane's two results in columns 8j and up, less their thresholds if PACKED.

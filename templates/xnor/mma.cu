@@ -3,28 +3,28 @@
 // The order of K does not matter, so each lane loads whole chunks from global memory straight into
 // its fragments, with no staging and no barrier. Warps divide the tile along M, N and K. Signs
 // differ where a & ~b or ~a & b: from sm_90 on, two ANDs are much faster than one XOR, and a tap in
-// the padding drops out of both. It wins small, skinny and ragged products, and convolutions.
+// the padding drops out of both. It wins small, skinny and ragged products, and convolutions
+// where there is no wgmma.
 {% include "xnor/problem.h" %}
 {% include "xnor/fragments.cuh" %}
+{% include "xnor/pixels.cuh" %}
 
 constexpr int LINES = WARP_ROWS / 8, GROUPS = WARP_COLS / 8;  // of A and of B, that one lane loads
 constexpr int WORDS = NARROW_TAPS ? 2 : 4;  // the rest of a chunk with up to 64 channels is padding
 constexpr int TEAM = WARPS_M * WARPS_N, SUMS = LINES * GROUPS * 2;
 struct __align__(4 * WORDS) Chunk { u32 at[WORDS]; };
 
-DEVICE void count_common(i32 (&sums)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+DEVICE void count_common(i32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
-
-// See `reciprocal` in problem.py.
-DEVICE int divide(u32 x, i64 reciprocal) { return (u64)x * (u32)reciprocal >> (reciprocal >> 32); }
 
 KERNEL(THREADS, RESIDENT) {
     SHARED i32 pieces[TEAM][PACKED ? WARP_COLS : PIECE_WORDS];
     SHARED int4 shares[MAX((WARPS_K - 1) * TEAM * SUMS / 4 * 32, 1)];
     UNPACK_ARGS();
+    prefetch_operands(args);
     const Place place = locate(args, BLOCK_ID);
     // The shuffle tells the compiler that all lanes of a warp branch alike.
     const u32 lane = THREAD_ID % 32u, quad = lane % 4, number = __shfl_sync(~0u, THREAD_ID / 32u, 0);
@@ -35,31 +35,29 @@ KERNEL(THREADS, RESIDENT) {
     const uint4* a = (const uint4*)args->a + (CONV ? 0 : place.row * args->chunks);
     const uint4* b = column_of(args, place.col);
     const int chunks = args->chunks, last_row = MIN(args->m - place.row, TILE_M) - 1, last_col = MIN(args->n - place.col, TILE_N) - 1;
-    int a_lines[LINES], b_lines[GROUPS], ys[LINES], xs[LINES];
+    Pixel a_lines[LINES];
+    u32 b_lines[GROUPS];
     UNROLLED for (int j = 0; j < GROUPS; ++j) b_lines[j] = min(warp % WARPS_N * WARP_COLS + 8 * j + (int)lane / 4, last_col) * chunks;
     UNROLLED for (int i = 0; i < LINES; ++i) {
         const int line = min(warp / WARPS_N * WARP_ROWS + 8 * i + (int)lane / 4, last_row);
-        a_lines[i] = line * chunks;
-        if (CONV) {
-            const int index = (int)place.row + line, image = divide(index, args->per_pixels);
-            const int pixel = index - image * (int)args->pixels, y = divide(pixel, args->per_out_width);
-            ys[i] = y * (int)args->stride_y - (int)args->padding_y;
-            xs[i] = (pixel - y * (int)args->out_width) * (int)args->stride_x - (int)args->padding_x;
-            a_lines[i] = ((image * (u32)args->height + ys[i]) * (u32)args->width + xs[i]) * (u32)args->tap_chunks;
-        }
+        a_lines[i] = CONV ? pixel_of(args, place.row + line) : Pixel{(u32)line * chunks};
     }
+    const int begin = place.begin + warp_k * 4 * DEPTH, end = row < args->m && col < args->n ? place.end : 0;
+    // These also keep the compiler from moving the wait above the arithmetic.
+    UNROLLED for (int i = 0; !CONV && begin < end && i < LINES + GROUPS; ++i)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((i < LINES ? a + a_lines[i].origin : b + b_lines[i - LINES]) + begin) : "memory");
     await_prior_kernels();
     i32 thresholds[WARP_COLS / 32];
     UNROLLED for (int j = 0; PACKED && j < WARP_COLS / 32; ++j) thresholds[j] = near_threshold(args, col + 32 * j + lane);
 
     i32 sums[LINES / 2][GROUPS][4] = {};
     int live_taps[LINES] = {};
-    const int end = row < args->m && col < args->n ? place.end : 0;
-    ROLLED for (int first = place.begin + warp_k * 4 * DEPTH; first < end; first += WARPS_K * 4 * DEPTH) {
-        Chunk left[DEPTH][LINES] = {}, right[DEPTH][GROUPS] = {};
+    ROLLED for (int first = begin; first < end; first += WARPS_K * 4 * DEPTH) {
+        // Chunks that do not count are loaded from somewhere safe and masked, so no load waits on a branch.
+        Chunk left[DEPTH][LINES], right[DEPTH][GROUPS];
         u32 masks[DEPTH][LINES];
         UNROLLED for (int d = 0; d < DEPTH; ++d) {
-            const int chunk = first + 4 * d + quad;
+            const int wanted = first + 4 * d + quad, chunk = min(wanted, end - 1);
             int offset = chunk, y = 0, x = 0, opens_tap = 0;
             if (CONV) {
                 const int tap = NARROW_TAPS ? chunk : divide(chunk, args->per_tap_chunks), line = divide(tap, args->per_taps_x);
@@ -70,25 +68,23 @@ KERNEL(THREADS, RESIDENT) {
                 opens_tap = !within;
             }
             UNROLLED for (int i = 0; i < LINES; ++i) {
-                const bool live = chunk < end && (!CONV || ((u32)(ys[i] + y) < (u32)args->height && (u32)(xs[i] + x) < (u32)args->width));
-                if (live) left[d][i] = *(const Chunk*)(a + ((u32)a_lines[i] + offset));
-                masks[d][i] = !CONV || live ? ~0u : 0;
-                live_taps[i] += live ? opens_tap : 0;
+                const bool live = (wanted < end) & (!CONV || a_lines[i].sees(args, y, x));
+                left[d][i] = *(const Chunk*)(a + (!CONV || live ? a_lines[i].origin + offset : 0));
+                masks[d][i] = live ? ~0u : 0;
+                live_taps[i] += opens_tap & masks[d][i];
             }
-            UNROLLED for (int j = 0; j < GROUPS; ++j)
-                if (chunk < end) right[d][j] = *(const Chunk*)(b + (u32)(b_lines[j] + chunk));
+            UNROLLED for (int j = 0; j < GROUPS; ++j) right[d][j] = *(const Chunk*)(b + (b_lines[j] + chunk));
         }
+        __syncwarp();  // keeps every load ahead of the first use
         UNROLLED for (int d = 0; d < DEPTH; ++d) {
-            if (d && first + 4 * d >= end) break;
             UNROLLED for (int w = 0; w < WORDS; w += 2)
-                UNROLLED for (int i = 0; i < LINES; i += 2) {
-                    const u32 *upper = left[d][i].at + w, *lower = left[d][i + 1].at + w, *mask = masks[d] + i;
-                    UNROLLED for (int j = 0; j < GROUPS; ++j)
-                        count_common(sums[i / 2][j], upper[0] ^ mask[0], lower[0] ^ mask[1], upper[1] ^ mask[0], lower[1] ^ mask[1],
-                                     right[d][j].at[w], right[d][j].at[w + 1]);
-                    UNROLLED for (int j = 0; j < GROUPS; ++j)
-                        count_common(sums[i / 2][j], upper[0], lower[0], upper[1], lower[1], ~right[d][j].at[w], ~right[d][j].at[w + 1]);
-                }
+                UNROLLED for (int i = 0; i < LINES; i += 2)
+                    UNROLLED for (int turn = 0; turn < 2; ++turn) {
+                        const u32 flip = turn ? ~0u : 0;
+                        u32 words[4];
+                        UNROLLED for (int e = 0; e < 4; ++e) words[e] = (left[d][i + e % 2].at[w + e / 2] ^ ~flip) & masks[d][i + e % 2];
+                        UNROLLED for (int j = 0; j < GROUPS; ++j) count_common(sums[i / 2][j], words, right[d][j].at[w] ^ flip, right[d][j].at[w + 1] ^ flip);
+                    }
         }
     }
 

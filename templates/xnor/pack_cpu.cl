@@ -24,6 +24,7 @@ DEVICE u32 word_of(const Args* args, GLOBAL const RAW* line, i64 word) {
 }
 
 KERNEL(1, 1) {
+    SHARED Words bits[4][ACROSS_LINES / LANES];  // with ACROSS, a block is four words wide
     BEGIN_KERNEL();
     const i64 blocks_across = CEIL_DIV(args->words, args->block_words);
     const i64 first_line = BLOCK_ID / blocks_across * args->block_lines, first_word = BLOCK_ID % blocks_across * args->block_words;
@@ -33,13 +34,15 @@ KERNEL(1, 1) {
         GLOBAL u32* to = (GLOBAL u32*)args->packed + line * args->words;
 #if ACROSS
         const i64 run = MIN(end_line - line, args->size{{ rank - 1 }} - line % args->size{{ rank - 1 }}) / LANES * LANES;
-        for (i64 word = first_word; run && word < end_word; ++word)
-            for (i64 at = 0; at < run; at += LANES) {
-                union { Words whole; u32 at[LANES]; } bits = {(Words)0};
-                for (int i = 0; i < MIN(args->length - 32 * word, 32); ++i)
-                    bits.whole |= negative_lanes(from + at + (32 * word + i) * args->step) & 1u << i;
-                UNROLLED for (int i = 0; i < LANES; ++i) to[(at + i) * args->words + word] = bits.at[i];
-            }
+        // Each pass reads along memory: going down it would meet one set of the cache again and again.
+        for (int i = 0; run && i < 128; ++i) {
+            const i64 k = 32 * first_word + i;
+            LOCAL Words* word = bits[i / 32];
+            for (int at = 0; i % 32 == 0 && at < run / LANES; ++at) word[at] = 0;
+            for (int at = 0; k < args->length && at < run / LANES; ++at) word[at] |= negative_lanes(from + at * LANES + k * args->step) & 1u << i % 32;
+        }
+        for (int at = 0; at < run; ++at)
+            UNROLLED for (int i = 0; i < 4; ++i) to[at * args->words + first_word + i] = ((LOCAL const u32*)bits[i])[at];
         line += run;
         if (run) continue;
 #endif

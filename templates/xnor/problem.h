@@ -12,6 +12,12 @@
 #define ZERO_CHUNK ((uint4)0)
 #endif
 
+#if INT16
+typedef i16 Number;
+#else
+typedef i32 Number;
+#endif
+
 typedef struct {
     i64 row, col;
     int share, begin, end;  // this block's part of K, in chunks
@@ -29,6 +35,19 @@ DEVICE Place locate(const Args* args, u32 block) {
     place.begin = place.share * (int)args->share_chunks;
     place.end = MIN(place.begin + (int)args->share_chunks, (int)args->chunks);
     return place;
+}
+
+// Small operands start towards the L2 cache while the kernel before is still running. That is
+// safe even if it is writing them, since every write lands in the same cache.
+DEVICE void prefetch_operands(const Args* args) {
+#if __CUDA_ARCH__ >= 900
+    if (THREAD_ID >= 2 || BLOCK_ID >= 128) return;
+    const u32 chunks = THREAD_ID ? args->b_prefetch : args->a_prefetch;
+    const u32 each = CEIL_DIV(chunks, 8 * min(BLOCK_COUNT, 128)) * 8, first = BLOCK_ID * each;
+    if (first >= chunks) return;
+    const uint4* from = (const uint4*)(THREAD_ID ? args->b : args->a) + first;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(16 * min(each, chunks - first)) : "memory");
+#endif
 }
 
 // A row of A: under CONV, the input pixel of its first tap, which may lie in the padding.
@@ -91,15 +110,10 @@ DEVICE i32 threshold_of(const Args* args, i64 col) {
     return ((GLOBAL const i32*)args->thresholds)[MIN(col, args->n - 1) * args->threshold_stride];
 }
 
-// Where a row of numbers starts, in elements.
-DEVICE i64 out_offset(const Args* args, i64 row, int share) {
+DEVICE GLOBAL Number* result_at(const Args* args, i64 row, i64 col, int share) {
     const i64 image = CONV ? row / args->pixels : 0;
-    return share * args->out_share + image * args->out_image + (row - image * args->pixels) * args->out_row;
-}
-
-DEVICE void store_number(const Args* args, i64 offset, i32 value) {
-    if (args->out_int16) ((GLOBAL i16*)args->out)[offset] = value;
-    else ((GLOBAL i32*)args->out)[offset] = value;
+    const i64 start = share * args->out_share + image * args->out_image;
+    return (GLOBAL Number*)args->out + start + (row - image * args->pixels) * args->out_row + col * args->out_col;
 }
 
 // Clears the bits of a word of packed output that lie past the last column.

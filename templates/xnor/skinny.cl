@@ -8,7 +8,8 @@
 KERNEL(THREADS, 1) {
     SHARED u32 shares[TILE_M * TILE_N * (THREADS_K + 1)];
     SHARED i32 dots[TILE_M * DOT_PITCH];
-    BEGIN_KERNEL();
+    UNPACK_ARGS();
+    prefetch_operands(args);
     const Place place = locate(args, BLOCK_ID);
     const int lane = THREAD_ID % THREADS_K, team = THREAD_ID / THREADS_K;
     const int row = team / THREADS_N * ROWS, col = team % THREADS_N * COLS;
@@ -16,6 +17,7 @@ KERNEL(THREADS, 1) {
     Row rows[ROWS];
     UNROLLED for (int i = 0; i < ROWS; ++i) rows[i] = row_of(args, place.row + row + i);
     UNROLLED for (int j = 0; j < COLS; ++j) columns[j] = column_of(args, place.col + col + j);
+    await_prior_kernels();
 
     u32 sums[ROWS][COLS] = {{0}};
     _Pragma("unroll 2") for (int chunk = place.begin + lane; chunk < place.end; chunk += THREADS_K) {

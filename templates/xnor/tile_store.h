@@ -16,9 +16,7 @@ DEVICE void store_tile(const Args* args, Place place, LOCAL const i32* dots) {
     const bool by_rows = args->out_col == 1;
     for (int index = THREAD_ID; index < TILE_M * TILE_N; index += THREADS) {
         const int row = by_rows ? index / TILE_N : index % TILE_M, col = by_rows ? index % TILE_N : index / TILE_M;
-        if (row >= rows || col >= cols) continue;
-        const i64 offset = out_offset(args, place.row + row, place.share) + (place.col + col) * args->out_col;
-        store_number(args, offset, dots[row * DOT_PITCH + col]);
+        if (row < rows && col < cols) *result_at(args, place.row + row, place.col + col, place.share) = dots[row * DOT_PITCH + col];
     }
 #endif
 }

@@ -21,11 +21,21 @@ DEVICE int ones_in_row(const char* rows, int lane) {
     return differences(*(const uint4*)(rows + offset), ZERO_CHUNK) + differences(*(const uint4*)(rows + (offset ^ 64)), ZERO_CHUNK);
 }
 
+// Blocks in step would all store at once, and leave memory idle while they all multiply. A phase
+// is as long as a tile's products or its stores at full speed, whichever is shorter.
+DEVICE void await_phase(int phase, const Place& place) {
+    const u32 cycles = phase * (BLOCK_ROWS * TILE_N / 256) * min(place.end - place.begin, 32);
+    for (const u32 start = clock(); (u32)clock() - start < cycles;) {}
+}
+
 DEVICE void produce(const Args* args, Ring<STAGES, PAIR>& ring, u32 stages, u32 pieces) {
     const int rank = BLOCK_ID % PAIR, skipped = rank * (TILE_N / PAIR);
     ROLLED for (u32 piece = BLOCK_ID / PAIR; piece < pieces; piece += BLOCK_COUNT / PAIR) {
         const Place place = locate(args, piece);
-        if (piece == BLOCK_ID / PAIR) await_prior_kernels();
+        if (piece == BLOCK_ID / PAIR) {
+            await_prior_kernels();
+            if (!PACKED && pieces > 2 * (BLOCK_COUNT / PAIR)) await_phase(piece % PHASES, place);
+        }
         ROLLED for (int chunk = place.begin; chunk < place.end; chunk += 8) {
             const u32 stage = stages + ring.stage * STAGE_BYTES;
             ring.await_empty();
@@ -46,6 +56,7 @@ KERNEL(THREADS, RESIDENT) {
     const int warp = __shfl_sync(~0u, THREAD_ID / 32, 0) - 4, lane = THREAD_ID % 32;
     const u32 pieces = args->tiles_m * args->tiles_n * args->split;
     constexpr bool TRADES_REGISTERS = WARPS == 8 && RESIDENT == 1;
+    prefetch_operands(args);
     if (THREAD_ID == 32) {
         prefetch_map(&args->a_map);
         prefetch_map(&args->b_map);

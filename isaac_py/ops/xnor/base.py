@@ -8,17 +8,19 @@ from typing import Any
 
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
-from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.core.operand import VECTOR_BYTES, ceil_div, round_up
 from isaac_py.ops.xnor.problem import CHUNK_SIGNS, NO_WINDOW, Output, Window, Xnor, reciprocal
 
 COMBINE = "xnor/combine.cl"
 MAX_SPLIT = 64
+_MAX_PREFETCH_CHUNKS = (6 << 20) // VECTOR_BYTES
 
 _POINTERS = ("a", "b", "out", "thresholds")
 _SIZES = (
     *("m", "n", "length", "chunks", "tiles_m", "tiles_n", "across"),
     *("split", "share_chunks", "shares", "has_thresholds", "threshold_stride", "threshold"),
-    *("out_row", "out_col", "out_image", "out_share", "out_int16", "out_aligned"),
+    *("a_prefetch", "b_prefetch"),
+    *("out_row", "out_col", "out_image", "out_share", "out_aligned"),
     *("height", "width"),
     *(f"{name}_{axis}" for name in Window._fields[1:] for axis in "yx"),
     *("pixels", "out_width", "tap_chunks"),
@@ -37,19 +39,25 @@ def _arguments(
     problem: Xnor, rows: int, cols: int, across: bool, split: int, share_chunks: int, shares: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     m, n, length, a_slot, b_slot, out, (slot, stride, constant), window = problem
+    operands = problem.a_chunks, n * problem.chunks
     sizes = (
         *(m, n, length, problem.chunks, ceil_div(m, rows), ceil_div(n, cols), across),
         *(split, share_chunks, shares, slot is not None, stride, constant),
-        *(out.row, out.col, out.image, m * n, out.kind == "int16", out.aligned),
+        *(operands if sum(operands) <= _MAX_PREFETCH_CHUNKS else (0, 0)),
+        *(out.row, out.col, out.image, m * n, out.aligned),
         *_window_sizes(window or NO_WINDOW, ceil_div(length, CHUNK_SIGNS) if window else 1),
     )
     return (a_slot, b_slot, out.slot, out.slot if slot is None else slot), sizes
 
 
+def _variant(problem: Xnor) -> dict[str, int]:
+    flags = problem.packed, problem.out.kind == "int16", problem.window is not None
+    return dict(zip(("packed", "int16", "conv"), map(int, flags), strict=True))
+
+
 @cache
-def _combine_source(rows: int, packed: bool, conv: bool) -> Source:
+def _combine_source(rows: int, **variant: int) -> Source:
     layout = {"tile_m": rows, "tile_n": 32, "threads": 32 * rows}
-    variant = {"packed": int(packed), "conv": int(conv)}
     return Source(COMBINE, Signature(_POINTERS, _SIZES), {**layout, **variant})
 
 
@@ -76,9 +84,9 @@ class XnorFamily(Family[Xnor]):
         """Constants for the template, beyond the parameters and the variant."""
         return {}
 
-    def variant(self, problem: Xnor) -> dict[str, bool]:
+    def variant(self, problem: Xnor) -> dict[str, int]:
         """What a binary is specialised for."""
-        return {"packed": problem.packed, "conv": problem.window is not None}
+        return _variant(problem)
 
     def tiling_with(self, **facts: Any) -> Tiling:
         rows, cols, depth = self.tile
@@ -89,7 +97,7 @@ class XnorFamily(Family[Xnor]):
         return Tiling(self.tile, 2.0 * rows * cols * depth, **costs | facts)
 
     @cached_property
-    def _sources(self) -> dict[tuple[bool, ...], Source]:
+    def _sources(self) -> dict[tuple[int, ...], Source]:
         return {}
 
     def source(self, problem: Xnor, tensor_maps: tuple[str, ...] = ()) -> Source:
@@ -130,7 +138,7 @@ class XnorFamily(Family[Xnor]):
         schedule.launches.append(self.launch(first, pieces, *arguments))
         if split > 1:
             rows = min(8, self.device.max_threads // 32)
-            source = _combine_source(rows, problem.packed, problem.window is not None)
+            source = _combine_source(rows, **_variant(problem))
             arguments = _arguments(
                 problem._replace(a_slot=shares.slot), rows, 32, True, 1, 0, split
             )

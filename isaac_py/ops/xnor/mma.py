@@ -8,18 +8,20 @@ from isaac_py.core.family import Tiling
 from isaac_py.ops.xnor.base import COMBINE, MAX_SPLIT, XnorFamily
 from isaac_py.ops.xnor.problem import CHUNK_SIGNS, Xnor
 
-# Tensor-core kernels subtract thresholds from sums, and count a tile's chunks, in 32 bits.
-MAX_CHUNKS = 2**29 // CHUNK_SIGNS
-
 # warp_rows, warp_cols, warps_m, warps_n, warps_k, depth
 _LAYOUTS = (
-    *((16, 32, 1, 1, 1, 2), (16, 32, 1, 1, 4, 2), (16, 32, 1, 1, 8, 1), (16, 32, 1, 1, 8, 2)),
-    *((16, 32, 4, 1, 1, 2), (16, 32, 1, 4, 1, 2), (16, 32, 2, 1, 4, 2), (16, 32, 2, 2, 1, 2)),
-    *((32, 32, 1, 1, 4, 2), (32, 32, 1, 1, 8, 1), (32, 32, 2, 2, 1, 1), (32, 32, 2, 2, 1, 2)),
-    *((32, 32, 2, 2, 2, 2), (32, 32, 2, 4, 1, 2), (32, 32, 4, 1, 1, 1), (16, 64, 4, 1, 1, 1)),
-    *((32, 64, 4, 1, 1, 1), (32, 64, 2, 2, 1, 1), (32, 64, 2, 1, 2, 1), (32, 64, 1, 1, 4, 1)),
-    *((32, 64, 2, 2, 2, 1), (64, 32, 1, 4, 1, 1), (64, 32, 2, 2, 1, 1), (64, 64, 2, 2, 1, 1)),
+    *((16, 32, 1, 1, 1, 2), (16, 32, 1, 1, 2, 1), (16, 32, 1, 1, 4, 2), (16, 32, 1, 1, 8, 1)),
+    *((16, 32, 1, 1, 8, 2), (16, 32, 4, 1, 1, 2), (16, 32, 1, 4, 1, 2), (16, 32, 2, 2, 1, 2)),
+    *((16, 32, 1, 1, 2, 2), (16, 32, 1, 1, 4, 1), (32, 32, 1, 1, 4, 2), (32, 32, 2, 2, 1, 2)),
+    *((32, 32, 2, 2, 2, 2), (32, 32, 2, 4, 1, 2), (32, 64, 4, 1, 1, 1), (32, 64, 2, 2, 1, 1)),
+    *((32, 64, 2, 1, 2, 1), (32, 64, 1, 1, 4, 1), (32, 64, 2, 2, 2, 1)),
 )
+
+
+def indexes_in_32_bits(problem: Xnor) -> bool:
+    """Tensor-core kernels subtract thresholds from sums, and find their chunks, in 32 bits."""
+    fits_window = problem.window is None or max(problem.m, problem.a_chunks) < 2**30
+    return problem.a_chunks > 0 and problem.chunks * CHUNK_SIGNS <= 2**29 and fits_window
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,9 @@ class Mma(XnorFamily):
         return tuple(layout) in _LAYOUTS and (split == 1 or self.warps_k > 1)
 
     def accepts(self, problem: Xnor) -> bool:
-        fits_window = problem.window is None or max(problem.m, problem.a_chunks) < 2**31
-        return problem.chunks <= MAX_CHUNKS and fits_window
+        return indexes_in_32_bits(problem)
 
-    def variant(self, problem: Xnor) -> dict[str, bool]:
+    def variant(self, problem: Xnor) -> dict[str, int]:
         narrow_taps = problem.window is not None and problem.length <= 64
         return super().variant(problem) | {"narrow_taps": narrow_taps}
 

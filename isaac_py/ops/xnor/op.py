@@ -18,6 +18,7 @@ from isaac_py.ops.xnor.reference import correlate, signs_of, words_of
 from isaac_py.ops.xnor.skinny import Skinny
 from isaac_py.ops.xnor.tiled import Tiled
 from isaac_py.ops.xnor.wgmma import Wgmma
+from isaac_py.ops.xnor.wgmma_conv import WgmmaConv
 
 _SIZE = r"([1-9]\d{0,9})"
 _PRODUCT = rf"{_SIZE}x{_SIZE}x{_SIZE}(?::(int32|int16|packed))?"
@@ -52,7 +53,7 @@ def _case(
 class XnorOp(Op):
     name = "xnor"
     dtypes = (DTYPE,)
-    families = (Tiled, Cpu, Skinny, Mma, Wgmma)
+    families = (Tiled, Cpu, Skinny, Mma, Wgmma, WgmmaConv)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str) -> Case:
@@ -87,10 +88,11 @@ class XnorOp(Op):
             kind = (
                 "int32" if narrow else rng.choice(["int32", "packed", "int16"], p=[0.5, 0.4, 0.1])
             )
-            if not narrow and kind != "int16" and rng.random() < 0.25:
+            if kind != "int16" and rng.random() < 0.25:
+                kind = "packed" if narrow else kind
                 side, taps = int(rng.integers(7, 60)), int(rng.choice([1, 3, 3, 3, 5]))
-                shape = f"{size(1, 128)}x{size(16, 768)}x{side}x{side}o{size(16, 768)}k{taps}"
-                shape += f"s{rng.choice([1, 1, 2])}p{taps // 2}"
+                images = f"{size(1, 128)}x{size(65 if narrow else 16, 768)}x{side}x{side}"
+                shape = f"{images}o{size(16, 768)}k{taps}s{rng.choice([1, 1, 2])}p{taps // 2}"
             else:
                 # Pure log-uniform sizes are mostly tiny, so some draws start higher.
                 m, n = (
@@ -107,10 +109,15 @@ class XnorOp(Op):
     @cache  # noqa: B019 - there is one instance
     def probes(self, dtype: str, narrow: bool) -> Sequence[Case]:
         # Ragged; aligned with partial tiles; deep enough to split.
-        shapes = ["149x139x75", "272x328x2200", "19x23x70001"]
+        shapes = ["149x139x75", "272x328x2200", "19x23x70001", "2x130x9x7o37k3s2p2d2:packed"]
         if not narrow:
-            shapes += ["70x68x300:int16", "149x299x1100:packed", "37x1x200:packed"]
-            shapes += ["5x1x70001:packed", "2x130x9x7o37k3s2p2d2", "3x200x6x11o70k3p1:packed"]
+            shapes += [
+                "70x68x300:int16",
+                "9x7x20000:int16",
+                "149x299x1100:packed",
+                "37x1x200:packed",
+            ]
+            shapes += ["5x1x70001:packed", "2x130x9x7o137k3s2p2d2", "3x200x6x11o70k3p1:packed"]
             shapes += ["3x20x9x7o37k2p1", "2x64x11x6o33k3p1:packed"]
             shapes += ["1x4100x3x3o5k3p1", "1x4100x3x3o33k3p1:packed"]
         return [self.case(shape, dtype) for shape in shapes]

@@ -88,6 +88,7 @@ def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Sche
         sizes = {"block_words": block_words, "block_lines": _CPU_BLOCK_WORDS // block_words}
         blocks = ceil_div(words, block_words) * ceil_div(count, sizes["block_lines"])
         constants |= {"threads": 1, "lanes": lanes_of(device), "across": int(across)}
+        constants["across_lines"] = _CPU_BLOCK_WORDS // 4
     elif across:
         if lines.strides[-1] != 1 or not aligned(lines.sizes[-1], lines.step, *lines.strides[:-1]):
             bundle = 1

@@ -9,16 +9,21 @@ from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Launch, TensorMap
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div
 from isaac_py.ops.xnor.base import COMBINE, MAX_SPLIT, XnorFamily
-from isaac_py.ops.xnor.mma import MAX_CHUNKS
+from isaac_py.ops.xnor.mma import indexes_in_32_bits
 from isaac_py.ops.xnor.problem import Xnor
 
 _STEP_BYTES = 128
 _MAX_STAGES = 8
-_PIECE_BYTES = 16 * 40 * 4  # for each consumer warp: see fragments.cuh
+PIECE_BYTES = 16 * 40 * 4  # for each consumer warp: see fragments.cuh
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MAX_EXTENT = 2**31 - 2**10  # TMA's coordinates have 32 bits
 # The share of extra waves that is worth paying for each block to keep to one column of tiles.
 _RECOUNT_COST = 0.15
+
+
+def shared_share(device: Device, resident: int) -> int:
+    """The shared memory that each of so many blocks on a unit may have."""
+    return (device.shared_bytes + _RESERVED_BYTES) // resident - _RESERVED_BYTES
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Wgmma(XnorFamily):
     block_cols: int
     resident: int  # with 2, one block's stores overlap the other's products
     pair: int
+    phases: int  # blocks start at this many times, so that some store while others multiply
     split_k: int
 
     family = "wgmma"
@@ -41,6 +47,7 @@ class Wgmma(XnorFamily):
             "block_cols": (32, 64, 128, 256),
             "resident": (1, 2),
             "pair": (1, 2),
+            "phases": (1, 2, 3),
             "split_k": (1, MAX_SPLIT),
         }
 
@@ -59,8 +66,8 @@ class Wgmma(XnorFamily):
     @cached_property
     def _memory(self) -> tuple[int, int]:
         """Stages, and bytes of shared memory."""
-        share = (self.device.shared_bytes + _RESERVED_BYTES) // self.resident - _RESERVED_BYTES
-        fixed = 4 * self.block_cols + self.block_rows // 16 * _PIECE_BYTES + 16 * _MAX_STAGES
+        share = shared_share(self.device, self.resident)
+        fixed = 4 * self.block_cols + self.block_rows // 16 * PIECE_BYTES + 16 * _MAX_STAGES
         stage_bytes = (self.block_rows + self.block_cols) * _STEP_BYTES
         stages = min((share - fixed) // stage_bytes, _MAX_STAGES)
         return stages, stages * stage_bytes + fixed
@@ -71,11 +78,12 @@ class Wgmma(XnorFamily):
             self._memory[0] >= 3
             and 2 * self.block_cols >= self.block_rows
             and (self.resident == 1 or (area <= 64 * 128 and self.split_k == 1))
-            and (self.pair == 1 or area >= 128 * 128)
+            and (self.pair == 1 or (area == 128 * 256 and self.split_k == 1))
+            and (self.phases == 1 or (area >= 128 * 128 and self.split_k == 1))
         )
 
     def accepts(self, problem: Xnor) -> bool:
-        fits = 0 < problem.chunks <= MAX_CHUNKS and max(problem.m, problem.n) < _MAX_EXTENT
+        fits = indexes_in_32_bits(problem) and max(problem.m, problem.n) < _MAX_EXTENT
         return fits and problem.window is None
 
     def derived(self) -> dict[str, int]:

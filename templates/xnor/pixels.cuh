@@ -1,0 +1,22 @@
+// problem.h's rows for the tensor-core convolutions, where index arithmetic would otherwise
+// outweigh the products: all in 32 bits, and with no division.
+
+// See `reciprocal` in problem.py.
+DEVICE int divide(u32 x, i64 reciprocal) { return (u64)x * (u32)reciprocal >> (reciprocal >> 32); }
+
+// The input pixel under an output pixel's first tap. `origin` counts chunks, and may wrap around.
+struct Pixel {
+    u32 origin;
+    int y, x;
+
+    DEVICE bool sees(const Args* args, int down, int across) const {
+        return ((u32)(y + down) < (u32)args->height) & ((u32)(x + across) < (u32)args->width);
+    }
+};
+
+DEVICE Pixel pixel_of(const Args* args, int row) {
+    const int image = divide(row, args->per_pixels), pixel = row - image * (int)args->pixels, line = divide(pixel, args->per_out_width);
+    const int y = line * (int)args->stride_y - (int)args->padding_y;
+    const int x = (pixel - line * (int)args->out_width) * (int)args->stride_x - (int)args->padding_x;
+    return {((image * (u32)args->height + y) * (u32)args->width + x) * (u32)args->tap_chunks, y, x};
+}
