@@ -64,6 +64,17 @@ def test_layers_stay_packed(library):
     same(library.get(result), signs(signs(x) @ signs(first) >= threshold) @ signs(second).T)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(37, 10, 8), (21, 16, 328), (4301, 3, 2056)])
+def test_a_narrow_layer_on_unpacked_rows(library, shape, dtype):
+    m, n, k = shape
+    a, b = random((m * (k + 8),), dtype).reshape(m, -1)[:, :k], random((k, n))
+    expected = signs(a).astype(float) @ signs(b)
+    a, b = library.put(a), library.put(b)
+    same(library.get(isaac.xnor_matmul(a, b)), expected)
+    same(library.get(isaac.xnor_matmul(a, b, threshold=2).unpack("bool")), expected >= 2)
+
+
 def test_convolutions_stay_packed(library):
     x, first, second = random((2, 5, 9, 8)), random((40, 5, 3, 3)), random((3, 40, 2, 3))
     hidden = isaac.xnor_conv2d(library.put(x), library.put(first), padding=1, threshold=2)

@@ -1,6 +1,7 @@
 """Every XNOR family and packing kernel, over random shapes, strides and types."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +12,22 @@ import isaac_py as isaac
 from isaac_py.bench.runner import OURS, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.bench.xnor import BENCHMARK
+from isaac_py.core.operand import Operand
+from isaac_py.ops.xnor.fused import FUSED_OP, fusable
 from isaac_py.ops.xnor.op import OP
 from isaac_py.ops.xnor.reference import words_of
+from isaac_py.runtime.cache import binary_for
 from isaac_py.runtime.devices import find_device
-from tests.support import devices_for_kernels, families, forcing, label, needs_cuda, random, spread
+from tests.support import (
+    POSED,
+    devices_for_kernels,
+    families,
+    forcing,
+    label,
+    needs_cuda,
+    random,
+    spread,
+)
 from tests.test_xnor import SIGNED, correlation, same, signs
 
 SIZES = st.integers(1, 40) | st.integers(1, 300) | st.sampled_from([32, 64, 128, 256, 257])
@@ -107,6 +120,16 @@ def test_packing_whole_vectors(device, dtype):
     with forcing(OP.starters(device, "int1")[0]):
         for axis in (1, 2):
             same(isaac.pack_signs(x, axis).words, words_of(np.moveaxis(signs(x), axis, -1) < 0))
+
+
+@pytest.mark.parametrize("device", POSED[1:], ids=lambda device: f"sm_{device.arch}")
+def test_the_fused_kernel_compiles(device):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    case = OP.case("9000x10x4096", "int1")
+    values = fusable(Operand.dense("float16", (9000, 4096)), 10, device)
+    case = replace(case, problem=case.problem._replace(values=values))
+    (launch,) = case.schedule(*FUSED_OP.starters(device, "int1"), 1).launches
+    assert binary_for(launch.source, device).startswith(b"\x7fELF")
 
 
 @needs_cuda

@@ -8,10 +8,13 @@
 {% include "xnor/problem.h" %}
 {% include "xnor/fragments.cuh" %}
 {% include "xnor/pixels.cuh" %}
+{% if packs %}
+{% include "xnor/pack_rows.cuh" %}
+{% endif %}
 
 constexpr int LINES = WARP_ROWS / 8, GROUPS = WARP_COLS / 8;  // of A and of B, that one lane loads
 constexpr int WORDS = NARROW_TAPS ? 2 : 4;  // the rest of a chunk with up to 64 channels is padding
-constexpr int TEAM = WARPS_M * WARPS_N, SUMS = LINES * GROUPS * 2;
+constexpr int STORED_COLS = MAX(WARP_COLS, 32), TEAM = WARPS_M * WARPS_N, SUMS = LINES * GROUPS * 2;
 struct __align__(4 * WORDS) Chunk { u32 at[WORDS]; };
 
 DEVICE void count_common(i32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
@@ -21,7 +24,7 @@ DEVICE void count_common(i32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 }
 
 KERNEL(THREADS, RESIDENT) {
-    SHARED i32 pieces[TEAM][PACKED ? WARP_COLS : PIECE_WORDS];
+    SHARED i32 pieces[TEAM][PACKED ? STORED_COLS : PIECE_WORDS];
     SHARED int4 shares[MAX((WARPS_K - 1) * TEAM * SUMS / 4 * 32, 1)];
     UNPACK_ARGS();
     prefetch_operands(args);
@@ -32,7 +35,8 @@ KERNEL(THREADS, RESIDENT) {
     const i64 row = place.row + warp / WARPS_N * WARP_ROWS, col = place.col + warp % WARPS_N * WARP_COLS;
 
     // Chunks are counted in 32 bits: from the block's first row and column, or from the first image.
-    const uint4* a = (const uint4*)args->a + (CONV ? 0 : place.row * args->chunks);
+    extern __shared__ uint4 own_rows[];
+    const uint4* a = PACKS ? own_rows : (const uint4*)args->a + (CONV ? 0 : place.row * args->chunks);
     const uint4* b = column_of(args, place.col);
     const int chunks = args->chunks, last_row = MIN(args->m - place.row, TILE_M) - 1, last_col = MIN(args->n - place.col, TILE_N) - 1;
     Pixel a_lines[LINES];
@@ -43,12 +47,16 @@ KERNEL(THREADS, RESIDENT) {
         a_lines[i] = CONV ? pixel_of(args, place.row + line) : Pixel{(u32)line * chunks};
     }
     const int begin = place.begin + warp_k * 4 * DEPTH, end = row < args->m && col < args->n ? place.end : 0;
-    // These also keep the compiler from moving the wait above the arithmetic.
-    UNROLLED for (int i = 0; !CONV && begin < end && i < LINES + GROUPS; ++i)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((i < LINES ? a + a_lines[i].origin : b + b_lines[i - LINES]) + begin) : "memory");
+    // One block prefetches each line. These also keep the compiler from moving the wait above the arithmetic.
+    UNROLLED for (int i = 0; !CONV && !PACKS && begin < end && i < LINES + GROUPS; ++i)
+        if (i < LINES ? col == 0 : row == 0)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"((i < LINES ? a + a_lines[i].origin : b + b_lines[i - LINES]) + begin) : "memory");
     await_prior_kernels();
-    i32 thresholds[WARP_COLS / 32];
-    UNROLLED for (int j = 0; PACKED && j < WARP_COLS / 32; ++j) thresholds[j] = near_threshold(args, col + 32 * j + lane);
+#if PACKS
+    pack_rows(args, place.row, (u8*)own_rows);
+#endif
+    i32 thresholds[STORED_COLS / 32];
+    UNROLLED for (int j = 0; PACKED && j < STORED_COLS / 32; ++j) thresholds[j] = near_threshold(args, col + 32 * j + lane);
 
     i32 sums[LINES / 2][GROUPS][4] = {};
     int live_taps[LINES] = {};
@@ -110,10 +118,11 @@ KERNEL(THREADS, RESIDENT) {
                 own[0] += other.x, own[1] += other.y, own[2] += other.z, own[3] += other.w;
             }
     }
-    UNROLLED for (int j = 0; PACKED && j < WARP_COLS / 32; ++j) pieces[warp][32 * j + lane] = thresholds[j];
+    UNROLLED for (int j = 0; PACKED && j < STORED_COLS / 32; ++j) pieces[warp][32 * j + lane] = thresholds[j];
     __syncwarp();
     UNROLLED for (int i = 0; i < LINES / 2; ++i)
-        store_fragments<WARP_COLS>(args, row + 16 * i, col, place.share, pieces[warp], [&](int j, int half) {
+        store_fragments<STORED_COLS>(args, row + 16 * i, col, place.share, pieces[warp], [&](int j, int half) {
+            if (j >= GROUPS) return make_int2(0, 0);
             const int2 less = PACKED ? *(const int2*)&pieces[warp][8 * j + 2 * quad] : make_int2(0, 0);
             return make_int2(sums[i][j][2 * half] - less.x, sums[i][j][2 * half + 1] - less.y);
         });

@@ -3,6 +3,7 @@
 // A thread makes one word for each of BUNDLE lines, which one load covers. LANES neighbouring
 // threads take neighbouring bundles, and the next LANES take the next word of the same lines.
 {% include "xnor/lines.h" %}
+{% include "xnor/negative.h" %}
 
 typedef union {
 #if BUNDLE > 1

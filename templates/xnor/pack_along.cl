@@ -3,6 +3,7 @@
 // A thread takes EACH units of UNIT_SIGNS values, THREADS units apart, so that a warp's loads and
 // stores are both contiguous. All of its loads are in flight before it looks at one.
 {% include "xnor/lines.h" %}
+{% include "xnor/negative.h" %}
 
 #define VECTORS (UNIT_SIGNS * (int)sizeof(RAW) / 16)
 typedef union { uint4 vectors[VECTORS]; RAW at[UNIT_SIGNS]; } Unit;

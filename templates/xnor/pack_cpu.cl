@@ -1,6 +1,7 @@
 // Packs signs on a CPU. A work-item takes a block of lines and words. A vector holds LANES values
 // of one line, or with ACROSS one value of LANES lines; the edges go one value at a time.
 {% include "xnor/lines.h" %}
+{% include "xnor/negative.h" %}
 {% include "xnor/cpu_vectors.h" %}
 
 {% set scalar = {"u8": "uchar", "u16": "ushort", "u32": "uint", "u64": "ulong"}[raw] %}

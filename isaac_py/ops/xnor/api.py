@@ -8,6 +8,7 @@ import numpy as np
 
 from isaac_py.core.operand import Shape, collapse
 from isaac_py.ops.convert import convert, dense_scratch
+from isaac_py.ops.xnor.fused import FUSED_OP, fusable
 from isaac_py.ops.xnor.op import OP
 from isaac_py.ops.xnor.packing import pack, whole_thresholds, words_shape
 from isaac_py.ops.xnor.problem import MAX_SIGNS, Output, Pair, Threshold, Window, Xnor, words_for
@@ -106,8 +107,12 @@ def _prepare_matmul(planner: Planner, options: Options) -> None:
         out = Output(slot, options.kind, steps[0] if steps else 0, col, 0, operand.misalignment)
     threshold = _threshold(planner, options, n)
     if m * n:
-        slots = _words(planner, options, 0, len(a) - 1), _words(planner, options, 1, 0)
-        planner.solve(OP, Xnor(m, n, b[0], *slots, out, threshold))
+        values = None if options.packings[0] else fusable(planner.inputs[0], n, planner.device)
+        a_slot = 0 if values else _words(planner, options, 0, len(a) - 1)
+        slots = a_slot, _words(planner, options, 1, 0)
+        planner.solve(
+            FUSED_OP if values else OP, Xnor(m, n, b[0], *slots, out, threshold, None, values)
+        )
         if written and target and written is not target:
             convert(written, target, planner.device, planner.schedule)
 

@@ -19,7 +19,7 @@ _POINTERS = ("a", "b", "out", "thresholds")
 _SIZES = (
     *("m", "n", "length", "chunks", "tiles_m", "tiles_n", "across"),
     *("split", "share_chunks", "shares", "has_thresholds", "threshold_stride", "threshold"),
-    *("a_prefetch", "b_prefetch"),
+    *("a_prefetch", "b_prefetch", "a_row"),
     *("out_row", "out_col", "out_image", "out_share", "out_aligned"),
     *("height", "width"),
     *(f"{name}_{axis}" for name in Window._fields[1:] for axis in "yx"),
@@ -38,12 +38,13 @@ def _window_sizes(window: Window, tap_chunks: int) -> tuple[int, ...]:
 def _arguments(
     problem: Xnor, rows: int, cols: int, across: bool, split: int, share_chunks: int, shares: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    m, n, length, a_slot, b_slot, out, (slot, stride, constant), window = problem
-    operands = problem.a_chunks, n * problem.chunks
+    m, n, length, a_slot, b_slot, out, (slot, stride, constant), window, values = problem
+    operands = 0 if values else problem.a_chunks, n * problem.chunks
     sizes = (
         *(m, n, length, problem.chunks, ceil_div(m, rows), ceil_div(n, cols), across),
         *(split, share_chunks, shares, slot is not None, stride, constant),
         *(operands if sum(operands) <= _MAX_PREFETCH_CHUNKS else (0, 0)),
+        values.stride if values else 0,
         *(out.row, out.col, out.image, m * n, out.aligned),
         *_window_sizes(window or NO_WINDOW, ceil_div(length, CHUNK_SIGNS) if window else 1),
     )
@@ -80,13 +81,13 @@ class XnorFamily(Family[Xnor]):
         columns = zip(cls.parameter_names(), zip(*settings, strict=True), strict=True)
         return {name: sorted(set(values)) for name, values in columns}
 
-    def derived(self) -> dict[str, int]:
-        """Constants for the template, beyond the parameters and the variant."""
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        """Constants for the template, which follow from the parameters and the variant."""
         return {}
 
-    def variant(self, problem: Xnor) -> dict[str, int]:
+    def variant(self, problem: Xnor) -> dict[str, int | str]:
         """What a binary is specialised for."""
-        return _variant(problem)
+        return {**_variant(problem)}
 
     def tiling_with(self, **facts: Any) -> Tiling:
         rows, cols, depth = self.tile
@@ -97,7 +98,7 @@ class XnorFamily(Family[Xnor]):
         return Tiling(self.tile, 2.0 * rows * cols * depth, **costs | facts)
 
     @cached_property
-    def _sources(self) -> dict[tuple[int, ...], Source]:
+    def _sources(self) -> dict[tuple[int | str, ...], Source]:
         return {}
 
     def source(self, problem: Xnor, tensor_maps: tuple[str, ...] = ()) -> Source:
@@ -105,12 +106,11 @@ class XnorFamily(Family[Xnor]):
         key = tuple(variant.values())
         if key not in self._sources:
             # How far K is split is an argument, so kernels that differ only there share a binary.
-            constants = {k: v for k, v in self.parameters.items() if k != "split_k"}
-            constants |= dict(zip(("tile_m", "tile_n", "tile_k"), self.tile, strict=True))
-            constants |= {"threads": self.threads, **self.derived(), **variant}
+            numbers = {k: v for k, v in self.parameters.items() if k != "split_k"}
+            numbers |= dict(zip(("tile_m", "tile_n", "tile_k"), self.tile, strict=True))
+            constants = {**numbers, "threads": self.threads, **self.derived(problem), **variant}
             signature = Signature(_POINTERS, _SIZES, (), tensor_maps)
-            numbers: dict[str, int | str] = {name: int(v) for name, v in constants.items()}
-            self._sources[key] = Source(self.templates[0], signature, numbers)
+            self._sources[key] = Source(self.templates[0], signature, constants)
         return self._sources[key]
 
     def walks_across(self, problem: Xnor) -> bool:

@@ -10,6 +10,7 @@ from isaac_py.ops.xnor.problem import CHUNK_SIGNS, Xnor
 
 # warp_rows, warp_cols, warps_m, warps_n, warps_k, depth
 _LAYOUTS = (
+    *((16, 16, 1, 1, 4, 2), (16, 16, 2, 1, 2, 2), (16, 16, 4, 1, 1, 2)),
     *((16, 32, 1, 1, 1, 2), (16, 32, 1, 1, 2, 1), (16, 32, 1, 1, 4, 2), (16, 32, 1, 1, 8, 1)),
     *((16, 32, 1, 1, 8, 2), (16, 32, 4, 1, 1, 2), (16, 32, 1, 4, 1, 2), (16, 32, 2, 2, 1, 2)),
     *((16, 32, 1, 1, 2, 2), (16, 32, 1, 1, 4, 1), (32, 32, 1, 1, 4, 2), (32, 32, 2, 2, 1, 2)),
@@ -66,19 +67,23 @@ class Mma(XnorFamily):
         return tuple(layout) in _LAYOUTS and (split == 1 or self.warps_k > 1)
 
     def accepts(self, problem: Xnor) -> bool:
-        return indexes_in_32_bits(problem)
+        # Results leave 32 columns at a time, so a narrower tile must be the only one in its row.
+        return indexes_in_32_bits(problem) and (self.warp_cols >= 32 or problem.n <= self.warp_cols)
 
-    def variant(self, problem: Xnor) -> dict[str, int]:
+    def variant(self, problem: Xnor) -> dict[str, int | str]:
         narrow_taps = problem.window is not None and problem.length <= 64
-        return super().variant(problem) | {"narrow_taps": narrow_taps}
+        return super().variant(problem) | {"narrow_taps": int(narrow_taps), "packs": 0}
 
-    def derived(self) -> dict[str, int]:
+    def derived(self, problem: Xnor) -> dict[str, int]:
         return {"resident": self._resident}
 
     def tiling(self) -> Tiling:
         # Two instructions a product, and every warp loads its own operands through the L1 cache.
-        efficiency = 0.3 / (0.6 + 24 / self.warp_rows + 24 / self.warp_cols)
+        efficiency = 0.4 / (0.6 + 24 / self.warp_rows + 24 / self.warp_cols)
+        rows, cols, depth = self.tile
         return self.tiling_with(
+            step_bytes=(rows + cols) * depth / 16,
+            finish_bytes=3.5 * rows * cols,
             rate="int1",
             efficiency=efficiency,
             resident=self._resident,

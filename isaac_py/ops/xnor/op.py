@@ -109,7 +109,7 @@ class XnorOp(Op):
     @cache  # noqa: B019 - there is one instance
     def probes(self, dtype: str, narrow: bool) -> Sequence[Case]:
         # Ragged; aligned with partial tiles; deep enough to split.
-        shapes = ["149x139x75", "272x328x2200", "19x23x70001", "2x130x9x7o37k3s2p2d2:packed"]
+        shapes = ["149x139x75", "272x328x2200", "19x13x70001", "2x130x9x7o37k3s2p2d2:packed"]
         if not narrow:
             shapes += [
                 "70x68x300:int16",
@@ -118,7 +118,12 @@ class XnorOp(Op):
                 "37x1x200:packed",
             ]
             shapes += ["5x1x70001:packed", "2x130x9x7o137k3s2p2d2", "3x200x6x11o70k3p1:packed"]
-            shapes += ["3x20x9x7o37k2p1", "2x64x11x6o33k3p1:packed"]
+            shapes += [
+                "3x20x9x7o37k2p1",
+                "2x20x5x5o7k3p1:packed",
+                "2x20x5x5o7k3",
+                "2x64x11x6o33k3p1:packed",
+            ]
             shapes += ["1x4100x3x3o5k3p1", "1x4100x3x3o33k3p1:packed"]
         return [self.case(shape, dtype) for shape in shapes]
 

@@ -60,7 +60,7 @@ def _source(
     return Source(f"xnor/{template}.cl", signature, {"rank": rank, **dict(constants)})
 
 
-def _negative_range(dtype: str) -> dict[str, int | str]:
+def negative_range(dtype: str) -> dict[str, int | str]:
     bits = 8 * ITEMSIZE[dtype]
     sign = 1 << bits - 1
     first, count = (sign + 1, _INFINITY[dtype]) if dtype in FLOATS else (sign, sign)
@@ -75,7 +75,7 @@ def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Sche
     count, words = math.prod(lines.sizes), words_for(length)
     if not count * words:
         return
-    constants, sizes = _negative_range(values.dtype), {}
+    constants, sizes = negative_range(values.dtype), {}
     across = 0 < abs(lines.strides[-1]) < abs(lines.step)
     bundle, threads = VECTOR_BYTES // itemsize, min(256, device.max_threads)
 

@@ -68,6 +68,13 @@ class Threshold(NamedTuple):
     constant: int = 0  # serves every column where there is no slot
 
 
+class Values(NamedTuple):
+    """Rows of A that are not yet packed."""
+
+    dtype: str
+    stride: int
+
+
 class Xnor(NamedTuple):
     """`m` rows against `n` columns. Each has `length` signs, for each tap if there is a window."""
 
@@ -79,6 +86,7 @@ class Xnor(NamedTuple):
     out: Output
     threshold: Threshold = Threshold()
     window: Window | None = None
+    values: Values | None = None
 
     @property
     def dtype(self) -> str:

@@ -30,9 +30,9 @@ class WgmmaConv(XnorFamily):
         if device.arch != 90:
             return {}
         return {
-            "groups": (1, 2, 3, 4),
+            "groups": (2, 3, 4),
             "block_cols": (64, 128),
-            "depth": (3, 5, 9),
+            "depth": (3, 5),
             "resident": (1, 2),
         }
 
@@ -50,7 +50,7 @@ class WgmmaConv(XnorFamily):
 
     def valid(self) -> bool:
         registers = self.block_cols // 2 + 14 * self.depth + 36
-        return self.groups * self.resident > 1 and registers * self.threads * self.resident <= 65536
+        return registers * self.threads * self.resident <= 65536
 
     def _shared_bytes(self, problem: Xnor) -> int:
         units = round_up(problem.taps * ceil_div(problem.length, _UNIT_SIGNS), 4 * self.depth)
