@@ -4,7 +4,7 @@
 // its fragments, with no staging and no barrier. Warps divide the tile along M, N and K. Signs
 // differ where a & ~b or ~a & b: from sm_90 on, two ANDs are much faster than one XOR, and a tap in
 // the padding drops out of both. It wins small, skinny and ragged products, and convolutions
-// where there is no wgmma.
+// where there is no wgmma. With PACKS, A arrives as values, and each block packs its own rows first.
 {% include "xnor/problem.h" %}
 {% include "xnor/fragments.cuh" %}
 {% include "xnor/pixels.cuh" %}

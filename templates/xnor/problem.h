@@ -37,17 +37,9 @@ DEVICE Place locate(const Args* args, u32 block) {
     return place;
 }
 
-// Small operands start towards the L2 cache while the kernel before is still running. That is
-// safe even if it is writing them, since every write lands in the same cache.
+// The host gives large operands a size of 0 here.
 DEVICE void prefetch_operands(const Args* args) {
-#if __CUDA_ARCH__ >= 900
-    if (THREAD_ID >= 2 || BLOCK_ID >= 128) return;
-    const u32 chunks = THREAD_ID ? args->b_prefetch : args->a_prefetch;
-    const u32 each = CEIL_DIV(chunks, 8 * min(BLOCK_COUNT, 128)) * 8, first = BLOCK_ID * each;
-    if (first >= chunks) return;
-    const uint4* from = (const uint4*)(THREAD_ID ? args->b : args->a) + first;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(16 * min(each, chunks - first)) : "memory");
-#endif
+    if (THREAD_ID < 2) { prefetch_span(THREAD_ID ? args->b : args->a, 16 * (THREAD_ID ? args->b_prefetch : args->a_prefetch)); }
 }
 
 // A row of A: under CONV, the input pixel of its first tap, which may lie in the padding.

@@ -9,13 +9,11 @@
 {% include "common/hopper.cuh" %}
 {% include "xnor/problem.h" %}
 {% include "xnor/fragments.cuh" %}
-{% include "xnor/bulk_store.cuh" %}
 {% from "common/wgmma.j2" import define_wgmma %}
 {{ define_wgmma(tile_n, "i32", "k256.s32.b1.b1.and.popc") }}
 
 constexpr int WARPS = BLOCK_ROWS / 16, A_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
 constexpr int COLUMN_TURNS = TILE_N / 8 / WARPS;
-static_assert(PACKED || STAGING_BYTES >= (BULK ? 16 * BULK_PITCH * sizeof(Number) : 4 * PIECE_WORDS));
 
 // A quad counts one of eight 128-byte rows. Odd rows start at their other half, to spread the banks.
 DEVICE int ones_in_row(const char* rows, int lane) {
@@ -43,8 +41,8 @@ KERNEL(THREADS, RESIDENT) {
     extern __shared__ __align__(1024) char shared[];
     UNPACK_ARGS();
     i32* column_terms = (i32*)(shared + STAGES * STAGE_BYTES);
-    char* staging = (char*)(column_terms + TILE_N);
-    Ring<STAGES, PAIR> ring{shared_address(staging + WARPS * STAGING_BYTES)};
+    i32* staging = column_terms + TILE_N;
+    Ring<STAGES, PAIR> ring{shared_address(staging + (PACKED ? 0 : WARPS * PIECE_WORDS))};
     const int warp = __shfl_sync(~0u, THREAD_ID / 32, 0) - 4, lane = THREAD_ID % 32;
     const u32 pieces = args->tiles_m * args->tiles_n * args->split;
     constexpr bool TRADES_REGISTERS = WARPS == 8 && RESIDENT == 1;
@@ -102,15 +100,12 @@ KERNEL(THREADS, RESIDENT) {
                 sync_threads(1, 32 * WARPS);
             }
             const i64 row = place.row + BLOCK_ID % PAIR * BLOCK_ROWS + 16 * warp;
-            auto dots = [&](int j, int half) {
+            store_fragments<TILE_N>(args, row, place.col, place.share, staging + warp * PIECE_WORDS, [&](int j, int half) {
                 const uint2 terms = *(const uint2*)&column_terms[8 * j + lane % 4 * 2];
                 const i32* pair = &sums[4 * j + 2 * half];
                 return make_int2(4u * pair[0] + terms.x + row_terms[half], 4u * pair[1] + terms.y + row_terms[half]);
-            };
-            if (BULK && !PACKED) store_in_bulk(args, row, place.col, place.share, (Number*)(staging + warp * STAGING_BYTES), dots);
-            else store_fragments<TILE_N>(args, row, place.col, place.share, (i32*)(staging + warp * STAGING_BYTES), dots);
+            });
         }
-        if (BULK && !PACKED) await_store_reads<0>();
         ring.close();
     }
 }

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from isaac_py.core.operand import Shape, collapse
+from isaac_py.ops import find_op
 from isaac_py.ops.convert import convert, dense_scratch
-from isaac_py.ops.xnor.fused import FUSED_OP, fusable
-from isaac_py.ops.xnor.op import OP
 from isaac_py.ops.xnor.packing import pack, whole_thresholds, words_shape
 from isaac_py.ops.xnor.problem import MAX_SIGNS, Output, Pair, Threshold, Window, Xnor, words_for
 from isaac_py.ops.xnor.signs import (
@@ -107,12 +106,13 @@ def _prepare_matmul(planner: Planner, options: Options) -> None:
         out = Output(slot, options.kind, steps[0] if steps else 0, col, 0, operand.misalignment)
     threshold = _threshold(planner, options, n)
     if m * n:
+        from isaac_py.ops.xnor.fused import FUSED_OP, fusable  # families load on first use
+
         values = None if options.packings[0] else fusable(planner.inputs[0], n, planner.device)
         a_slot = 0 if values else _words(planner, options, 0, len(a) - 1)
         slots = a_slot, _words(planner, options, 1, 0)
-        planner.solve(
-            FUSED_OP if values else OP, Xnor(m, n, b[0], *slots, out, threshold, None, values)
-        )
+        problem = Xnor(m, n, b[0], *slots, out, threshold, None, values)
+        planner.solve(FUSED_OP if values else find_op("xnor"), problem)
         if written and target and written is not target:
             convert(written, target, planner.device, planner.schedule)
 
@@ -141,7 +141,7 @@ def _prepare_conv(planner: Planner, options: Options) -> None:
     threshold = _threshold(planner, options, n)
     if x[0] * n:
         slots = _words(planner, options, 0, 1), _words(planner, options, 1, 1)
-        planner.solve(OP, Xnor(x[0] * pixels, n, x[1], *slots, out, threshold, window))
+        planner.solve(find_op("xnor"), Xnor(x[0] * pixels, n, x[1], *slots, out, threshold, window))
 
 
 def _request(

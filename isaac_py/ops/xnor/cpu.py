@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.ops.xnor.base import XnorFamily
-
-
-def lanes_of(device: Device) -> int:
-    """32-bit words in the CPU's widest register."""
-    return min(16, max(4, device.vector_bytes // 4))
+from isaac_py.ops.xnor.packing import lanes_of
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,15 @@ from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape, ceil_div, collapse
 from isaac_py.ops.convert import Slotted
-from isaac_py.ops.xnor.cpu import lanes_of
 from isaac_py.ops.xnor.problem import words_for
 
 _INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0xFF << 23, "float64": 0x7FF << 52}
 _CPU_BLOCK_WORDS = 4096  # enough work to be worth another thread
+
+
+def lanes_of(device: Device) -> int:
+    """32-bit words in the CPU's widest register."""
+    return min(16, max(4, device.vector_bytes // 4))
 
 
 def without(sizes: Shape, axis: int) -> Shape:

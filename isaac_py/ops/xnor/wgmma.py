@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Launch, TensorMap
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div
@@ -15,7 +14,7 @@ from isaac_py.ops.xnor.problem import Xnor
 _STEP_BYTES = 128
 _MAX_STAGES = 8
 _START_BYTES = 15_000  # starting the pipeline takes as long as storing this much
-PIECE_BYTES = 16 * 40 * 4
+PIECE_BYTES = 16 * 40 * 4  # for each consumer warp: see fragments.cuh
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MAX_EXTENT = 2**31 - 2**10  # TMA's coordinates have 32 bits
 # The share of extra waves that is worth paying for each block to keep to one column of tiles.
@@ -33,7 +32,6 @@ class Wgmma(XnorFamily):
     block_cols: int
     resident: int  # with 2, one block's stores overlap the other's products
     pair: int
-    bulk: int  # results drain while the next tile is multiplied, at the cost of a stage
     split_k: int
 
     family = "wgmma"
@@ -48,7 +46,6 @@ class Wgmma(XnorFamily):
             "block_cols": (32, 64, 128, 256),
             "resident": (1, 2),
             "pair": (1, 2),
-            "bulk": (0, 1),
             "split_k": (1, MAX_SPLIT),
         }
 
@@ -64,17 +61,10 @@ class Wgmma(XnorFamily):
     def threads(self) -> int:
         return 128 + 2 * self.block_rows
 
-    def _staging_bytes(self, kind: str) -> int:
-        """For each consumer warp: see bulk_store.cuh and fragments.cuh."""
-        if kind == "packed":
-            return 0
-        size = ITEMSIZE[kind]
-        return 16 * (min(self.block_cols * size, 512) + 8 * size) if self.bulk else PIECE_BYTES
-
-    def _memory(self, kind: str) -> tuple[int, int]:
+    def _memory(self, packed: bool) -> tuple[int, int]:
         """Stages, and bytes of shared memory."""
         share = shared_share(self.device, self.resident)
-        staging = self.block_rows // 16 * self._staging_bytes(kind)
+        staging = 0 if packed else self.block_rows // 16 * PIECE_BYTES
         fixed = 4 * self.block_cols + staging + 16 * _MAX_STAGES
         stage_bytes = (self.block_rows + self.block_cols) * _STEP_BYTES
         stages = min((share - fixed) // stage_bytes, _MAX_STAGES)
@@ -83,7 +73,7 @@ class Wgmma(XnorFamily):
     def valid(self) -> bool:
         area = self.block_rows * self.block_cols
         return (
-            self._memory("int32")[0] >= 3
+            self._memory(packed=False)[0] >= 3
             and 2 * self.block_cols >= self.block_rows
             and (self.resident == 1 or (area <= 64 * 128 and self.split_k == 1))
             and (self.pair == 1 or (area == 128 * 256 and self.split_k == 1))
@@ -91,11 +81,10 @@ class Wgmma(XnorFamily):
 
     def accepts(self, problem: Xnor) -> bool:
         fits = indexes_in_32_bits(problem) and max(problem.m, problem.n) < _MAX_EXTENT
-        return fits and problem.window is None and (problem.out.col == 1 or not self.bulk)
+        return fits and problem.window is None
 
     def derived(self, problem: Xnor) -> dict[str, int]:
-        kind = problem.out.kind
-        return {"stages": self._memory(kind)[0], "staging_bytes": self._staging_bytes(kind)}
+        return {"stages": self._memory(problem.packed)[0]}
 
     def tiling(self) -> Tiling:
         rows, cols = self.block_rows, self.block_cols
@@ -135,7 +124,7 @@ class Wgmma(XnorFamily):
         a = lines(problem.a_slot, problem.m, self.block_rows)
         b = lines(problem.b_slot, problem.n, self.block_cols // self.pair)
         source, blocks = self.source(problem, ("a_map", "b_map")), clusters * self.pair
-        shared_bytes = self._memory(problem.out.kind)[1]
+        shared_bytes = self._memory(problem.packed)[1]
         return Launch(
             source, blocks, self.threads, pointers, sizes, shared_bytes, self.pair, (a, b)
         )
