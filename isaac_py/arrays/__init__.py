@@ -15,7 +15,12 @@ def library_of(array: Any, name: str) -> Library:
             library: Library = importlib.import_module(f"{__name__}.{adapter}").LIBRARY
             if isinstance(array, library.array_type):
                 return library
+    if hasattr(type(array), "__dlpack__"):
+        from isaac_py.arrays.dlpack import library_for
+
+        kind: type = type(array)
+        return library_for(kind)
     raise TypeError(
-        f"{name} is of type {type(array).__name__}; pass a NumPy, PyTorch, CuPy or PyOpenCL array "
-        "(numpy.asarray converts lists and scalars)"
+        f"{name} is of type {type(array).__name__}; pass a NumPy, PyTorch, CuPy, PyOpenCL or "
+        "DLPack array (numpy.asarray converts lists and scalars)"
     )

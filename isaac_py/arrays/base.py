@@ -68,6 +68,10 @@ class Library(ABC):
         """The input itself, or a copy if kernels cannot address its elements."""
         return array
 
+    def around(self, call: Callable[..., Any], place: Place, like: Any) -> Callable[..., Any]:
+        """The bound call itself, or one that goes on to convert its results."""
+        return call
+
     # For libraries that track who reads and writes their arrays.
     before_launch: Callable[[Sequence[Any]], None] | None = None
     after_write: Callable[[Sequence[Any]], None] | None = None

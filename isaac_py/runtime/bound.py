@@ -33,7 +33,8 @@ def schedule_launcher(planner: Planner, scratch_allocator: Callable[[int, Any], 
 
 
 def bind_call(planner: Planner, library: Library, place: Place, like: Any) -> BoundCall:
-    call, wrap = _bind_arrays(planner, library, place, like), planner.wrap
+    call = library.around(_bind_arrays(planner, library, place, like), place, like)
+    wrap = planner.wrap
     if wrap is None:
         return call
     return lambda arrays, values, scalars: wrap(call(arrays, values, scalars))
