@@ -1,0 +1,138 @@
+"""BERT-base and GPT-2 with and without `accelerate`, with outputs and gradients compared.
+
+Run as `python benchmarks/models.py` on a machine with an NVIDIA GPU, PyTorch and transformers.
+The weights are random. It exits with 1 if any result differs by more than rounding explains.
+"""
+
+import argparse
+import copy
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from isaac_py.runtime.cache import entries
+from isaac_py.torch import accelerate
+
+MODELS = {"BERT-base": "BertForMaskedLM", "GPT-2": "GPT2LMHeadModel"}
+TINY = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-2}
+ROUNDS, NEW_LENGTHS = 5, 40
+# cuDNN's attention builds a plan for each new length, which would swamp both contenders.
+PLANLESS_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Call = Callable[[], object]
+
+
+def race(rounds: Sequence[Sequence[Call]]) -> list[float]:
+    """Each contender's median milliseconds. They take turns to go first."""
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    times: list[list[float]] = [[], []]
+    for turn, calls in enumerate(rounds):
+        for index in (turn % 2, 1 - turn % 2):
+            wait()
+            start = time.perf_counter()
+            calls[index]()
+            wait()
+            times[index].append(1e3 * (time.perf_counter() - start))
+    return [statistics.median(each) for each in times]
+
+
+def difference(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
+    """The worst relative error of any tensor. The floor is for gradients that are zero but for
+    rounding, such as that of the keys' bias."""
+    sizes = torch.stack([x.float().norm() for x in expected])
+    errors = torch.stack([(x - y).float().norm() for x, y in zip(expected, actual, strict=True)])
+    return float((errors / sizes.clamp(min=1e-4 * sizes.max())).max())
+
+
+def tokens_for(model: nn.Module, batch: int, length: int) -> Tensor:
+    return torch.randint(model.config.vocab_size, (batch, length), device=model.device)
+
+
+@torch.inference_mode()
+def inference(pair: Sequence[nn.Module], batch: int, length: int) -> tuple[list[float], float]:
+    tokens = tokens_for(pair[0], batch, length)
+    error = difference(*[[model(tokens).logits] for model in pair])
+    return race([[partial(model, tokens) for model in pair]] * ROUNDS), error
+
+
+def training(pair: Sequence[nn.Module], batch: int, length: int) -> tuple[list[float], float]:
+    """Forward, backward and AdamW, with dropout. Gradients are compared without it."""
+    tokens = tokens_for(pair[0], batch, length)
+    losses = (model(tokens, labels=tokens).loss for model in pair)
+    error = difference(
+        *map(torch.autograd.grad, losses, [list(model.parameters()) for model in pair])
+    )
+
+    def step(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    # A rate of 0 costs the same, and keeps the two models equal for later comparisons.
+    steps = [
+        partial(step, m.train(), torch.optim.AdamW(m.parameters(), 0, fused=True)) for m in pair
+    ]
+    race([steps])
+    times = race([steps] * ROUNDS)
+    for model in pair:
+        model.eval()
+    return times, error
+
+
+@torch.inference_mode()
+def new_lengths(pair: Sequence[nn.Module], batch: int, longest: int) -> tuple[list[float], float]:
+    lengths = random.Random(0).sample(range(2, longest), NEW_LENGTHS)
+    inputs = [tokens_for(pair[0], batch, length) for length in lengths]
+    with sdpa_kernel(PLANLESS_ATTENTION):
+        times = race([[partial(model, tokens) for model in pair] for tokens in inputs])
+        error = difference(*[[model(tokens).logits for tokens in inputs[:4]] for model in pair])
+    return times, error
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a dry run: tiny models on the CPU")
+    tiny = parser.parse_args().tiny
+    device, length = ("cpu", 48) if tiny else ("cuda", 512)
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    print(f"{'':<44}{'stock ms':>9}{'isaac ms':>9}{'speed-up':>9}{'error':>9}{'compiled':>9}")
+    right = True
+    for name, class_name in MODELS.items():
+        kind = getattr(transformers, class_name)
+        with torch.device(device):
+            stock = kind(kind.config_class(**TINY if tiny else {})).eval()
+        pair = stock, copy.deepcopy(stock)
+        accelerate(pair[1])
+        for dtype, measure, batch in [
+            (torch.float32, inference, 16),
+            (torch.float32, training, 16),
+            (torch.float32, new_lengths, 1),
+            (torch.float16, inference, 8),
+            (torch.float16, new_lengths, 1),
+        ]:
+            cached = len(entries())
+            (theirs, ours), error = measure([model.to(dtype) for model in pair], batch, length)
+            passed = error <= TOLERANCE[dtype]
+            right &= passed
+            task = f"{measure.__name__.replace('_', ' ')}, batch {batch}"
+            print(
+                f"{name:<10} {str(dtype).removeprefix('torch.'):<8} {task:<24}{theirs:9.2f}"
+                f"{ours:9.2f}{theirs / ours:8.2f}×{error:9.1e}{len(entries()) - cached:9}"
+                + ("" if passed else "  WRONG"),
+                flush=True,
+            )
+    return int(not right)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

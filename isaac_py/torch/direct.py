@@ -1,0 +1,135 @@
+"""Launches that bypass PyTorch's dispatcher, by PyTorch's rules for shapes and dtypes.
+
+The operators' fake rules run the same checks, so a call fails alike when traced and when run.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+import isaac_py as isaac
+from isaac_py.core.dtypes import FLOATS
+from isaac_py.runtime.dispatch import operation, request_of
+from isaac_py.runtime.planner import Planner, Recipe, Request
+
+FLOAT_DTYPES = frozenset(getattr(torch, name) for name in FLOATS)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+_compiling, _grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
+_autocasting, _dispatch_modes = (
+    torch._C._is_any_autocast_enabled,
+    torch._C._len_torch_dispatch_stack,
+)
+_tracing, _in_functorch = torch._C._get_tracing_state, torch._C._are_functorch_transforms_active
+
+
+def transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return bool(_in_functorch() or forward_ad._current_level >= 0)
+
+
+def allowed(*tensors: Tensor | None) -> bool:
+    """Whether nothing in PyTorch needs to see a call on these tensors."""
+    if _compiling() or _autocasting() or _dispatch_modes() or _tracing():
+        return False
+    if transformed():
+        if any(x is not None and forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+            raise NotImplementedError("isaac's operators have no forward mode; use reverse mode")
+        return False
+    recording = _grad_enabled()
+    for x in tensors:
+        if x is not None and (type(x) not in PLAIN_TYPES or x.is_meta):
+            return False
+        if recording and x is not None and x.requires_grad:
+            return False
+    return True
+
+
+def check_dtypes(**arrays: Any) -> None:
+    """Takes tensors or operands, which must share one float dtype."""
+    found = {n: str(x.dtype).removeprefix("torch.") for n, x in arrays.items() if x is not None}
+    if len(dtypes := set(found.values())) > 1 or not dtypes <= set(FLOATS):
+        listed = ", ".join(f"{name} is {dtype}" for name, dtype in found.items())
+        raise TypeError(f"{listed}; convert them to one of {', '.join(FLOATS)}")
+
+
+def check_linear(x: Any, weight: Any, bias: Any = None) -> None:
+    check_dtypes(x=x, weight=weight, bias=bias)
+    if len(weight.shape) != 2 or not x.shape or x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}; "
+            "give x (..., K) and weight (N, K)"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bias has shape {tuple(bias.shape)}; give it ({weight.shape[0]},)")
+
+
+def check_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None) -> None:
+    shape = tuple(shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"normalized_shape is {shape}; give the last axes of x, {tuple(x.shape)}")
+    if x.dtype not in FLOAT_DTYPES:
+        check_dtypes(x=x)
+    if weight is not None and weight.shape != shape:
+        raise ValueError(f"weight has shape {tuple(weight.shape)}; give it {shape}")
+    if bias is not None and bias.shape != shape:
+        raise ValueError(f"bias has shape {tuple(bias.shape)}; give it {shape}")
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is not b.dtype or a.dtype not in FLOAT_DTYPES:
+        check_dtypes(a=a, b=b)
+    return isaac.matmul(a, b)
+
+
+@cache
+def _linear_recipe(has_bias: bool, activation: str | None, inputs_first: bool) -> Recipe:
+    product = request_of(isaac.gemm)(0, 0, bias=0 if has_bias else None, activation=activation)[0]
+
+    # Checking and transposing here, once a shape, spares every repeated call both.
+    def prepare(planner: Planner, options: None) -> None:
+        x, weight, *bias = planner.inputs
+        flipped = weight._replace(shape=weight.shape[::-1], strides=weight.strides[::-1])
+        check_linear(x, flipped if inputs_first else weight, *bias)
+        planner.inputs[1] = weight if inputs_first else flipped
+        product.prepare(planner, product.options)
+
+    return Recipe(prepare, ("x", "weight", "bias")[: 2 + has_bias])
+
+
+@operation
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    inputs_first: bool = False,
+) -> Request:
+    """`weight` is (N, K), or (K, N) with `inputs_first`."""
+    inputs = (x, weight) if bias is None else (x, weight, bias)
+    return _linear_recipe(bias is not None, activation, inputs_first), inputs, None, (1.0, 0.0)
+
+
+def layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    check_norm(x, shape, weight, bias)
+    y = isaac.layer_norm(x, weight, bias, axis=-len(shape), eps=eps)
+    return y if y.dtype is x.dtype else y.to(x.dtype)
+
+
+def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float) -> Tensor:
+    check_norm(x, shape, weight, None)
+    y = isaac.rms_norm(x, weight, axis=-len(shape), eps=eps)
+    return y if y.dtype is x.dtype else y.to(x.dtype)
+
+
+def norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, axes: int, eps: float, centred: bool
+) -> list[Tensor]:
+    backward = isaac.layer_norm_backward if centred else isaac.rms_norm_backward
+    return list(backward(grad, x, weight, axis=-axes, eps=eps))
