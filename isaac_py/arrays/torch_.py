@@ -1,7 +1,7 @@
 """PyTorch tensors, on CUDA devices and on the CPU."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,17 @@ from isaac_py.core.operand import VECTOR_BYTES, Operand
 
 _grad_enabled = torch.is_grad_enabled
 _DTYPES = {getattr(torch, name): name for name in ITEMSIZE}
+
+
+@cache
+def _empty_on(device: Any) -> Callable[..., Any]:
+    """torch.compile's allocators skip the dispatcher, but know only the current device."""
+    bare = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    if bare and (device.type == "cpu" or torch.cuda.device_count() == 1):
+        return bare  # type: ignore[no-any-return]
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
 
 
 class PyTorch(Library):
@@ -79,12 +90,11 @@ class PyTorch(Library):
         return array.resolve_neg() if array.is_neg() else array
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
-        shape, strides = result.shape, result.strides
-        dtype, device = getattr(torch, result.dtype), like.device
-        empty = torch.empty_strided
+        shape, strides = tuple(map(int, result.shape)), tuple(map(int, result.strides))
+        dtype, empty = getattr(torch, result.dtype), _empty_on(like.device)
 
         def allocate() -> tuple[Any, int]:
-            array = empty(shape, strides, dtype=dtype, device=device)
+            array = empty(shape, strides, dtype)
             return array, array.data_ptr()
 
         return allocate
