@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 
@@ -85,7 +86,22 @@ def test_calls_that_isaac_cannot_take_go_to_pytorch(device):
     )
     close(torch.func.jvp(model, (x,), (x,)), torch.func.jvp(stock, (x,), (x,)))
     close(model[0](x.detach().to_sparse()), stock[0](x))
-    assert model.to("meta")(x.to("meta")).shape == (3, 4)
+    with torch.no_grad():
+        close(model[0](x.to_sparse()), stock[0](x))
+        assert model.to("meta")(x.to("meta")).shape == (3, 4)
+
+
+@on_each_device
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_weights_that_are_computed_are_used(device, name):
+    from torch.nn.utils import prune
+
+    stock, model, (x,) = small(device), small(device), tensors(device, (3, 5))
+    ours.accelerate(model)
+    for layer in (*stock[:2], *model[:2]):
+        prune.custom_from_mask(layer, name, getattr(layer, name) > 0)
+    with torch.no_grad():
+        close(model(x), stock(x))
 
 
 @on_each_device
@@ -99,8 +115,10 @@ def test_hugging_face_outputs_and_gradients(device, name):
     with Operators() as names:
         close(with_gradients(lambda x: model(x).logits, [tokens], leaves), expected, 1e-3)
     assert not names & {"aten::addmm", "aten::mm", "aten::native_layer_norm", "aten::tanh"}
-    with torch.no_grad():
+    general_route = mock.patch.multiple("isaac_py.torch.operators", linear=None, layer_norm=None)
+    with torch.no_grad(), general_route:
         close(model(tokens).logits, expected[0])
+    close(with_gradients(lambda x: model(x).logits, [tokens], leaves), expected, 1e-3)
 
 
 @on_each_device

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from tests.torch_support import (
+    Operators,
     close,
     compiled,
     needs_torch_cuda,
@@ -50,6 +51,9 @@ def test_values_and_two_orders_of_gradients(device, call, shapes):
     with torch.no_grad():
         close(call(ours, *inputs), call(F, *inputs), 1e-12)
     assert torch.autograd.gradcheck(lambda *x: call(ours, *x), inputs)
+    with Operators() as names:  # being watched sends a call through the dispatcher
+        assert torch.autograd.gradcheck(lambda *x: call(ours, *x), inputs, fast_mode=True)
+    assert any(name.startswith("isaac::") for name in names)
     assert torch.autograd.gradgradcheck(lambda *x: call(ours, *x), inputs, fast_mode=True)
 
 

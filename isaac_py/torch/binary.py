@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import isaac_py as isaac
-from isaac_py.torch import direct, functional, xnor
+from isaac_py.torch import functional, xnor
 
 
 class BinaryLinear(nn.Linear):
@@ -83,8 +83,7 @@ class PackedLayer(nn.Module):
         if self.rank not in (None, x.dim()):
             raise ValueError(f"x has shape {tuple(x.shape)}; give this layer {self.rank} axes")
         words, bias = self.words, self.bias
-        operator = xnor.packed_conv2d if self.sliding else xnor.packed_linear
-        run = xnor.run_packed if direct.allowed(x, words) else operator
+        run = xnor.packed_conv2d if self.sliding else xnor.packed_linear
         y = run(x, self.takes_bits, words, self.length, self.threshold, *self.sliding)
         return y if bias is None else y + bias
 

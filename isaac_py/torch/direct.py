@@ -4,7 +4,7 @@ The operators' fake rules run the same checks, so a call fails alike when traced
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -32,21 +32,26 @@ def transformed() -> bool:
     return bool(_in_functorch() or forward_ad._current_level >= 0)
 
 
-def allowed(*tensors: Tensor | None) -> bool:
-    """Whether nothing in PyTorch needs to see a call on these tensors."""
+def inferring(x: Any, weight: Any, bias: Any) -> bool:
+    """The commonest call that nothing needs to see. Devices are left to the launch."""
+    return (
+        not (_compiling() or _grad_enabled() or _autocasting() or _dispatch_modes() or _tracing())
+        and type(x) is Tensor
+        and type(weight) in PLAIN_TYPES
+        and (bias is None or type(bias) in PLAIN_TYPES)
+        and not transformed()
+    )
+
+
+def unobserved(tensors: Sequence[Tensor]) -> bool:
+    """Whether nothing in PyTorch, apart from autograd, needs to see a call on these tensors."""
     if _compiling() or _autocasting() or _dispatch_modes() or _tracing():
         return False
     if transformed():
-        if any(x is not None and forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
             raise NotImplementedError("isaac's operators have no forward mode; use reverse mode")
         return False
-    recording = _grad_enabled()
-    for x in tensors:
-        if x is not None and (type(x) not in PLAIN_TYPES or x.is_meta):
-            return False
-        if recording and x is not None and x.requires_grad:
-            return False
-    return True
+    return all(type(x) in PLAIN_TYPES and not x.is_meta for x in tensors)
 
 
 def check_dtypes(**arrays: Any) -> None:
@@ -68,12 +73,11 @@ def check_linear(x: Any, weight: Any, bias: Any = None) -> None:
         raise ValueError(f"bias has shape {tuple(bias.shape)}; give it ({weight.shape[0]},)")
 
 
-def check_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None) -> None:
+def check_norm(x: Any, shape: Sequence[int], weight: Any, bias: Any) -> None:
     shape = tuple(shape)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"normalized_shape is {shape}; give the last axes of x, {tuple(x.shape)}")
-    if x.dtype not in FLOAT_DTYPES:
-        check_dtypes(x=x)
+    check_dtypes(x=x)
     if weight is not None and weight.shape != shape:
         raise ValueError(f"weight has shape {tuple(weight.shape)}; give it {shape}")
     if bias is not None and bias.shape != shape:
@@ -114,17 +118,53 @@ def linear(
     return _linear_recipe(bias is not None, activation, inputs_first), inputs, None, (1.0, 0.0)
 
 
+@lru_cache(maxsize=1024)
+def _norm_recipe(
+    shape: tuple[int, ...], eps: float, centred: bool, *absent: bool
+) -> tuple[Recipe, tuple[float, ...]]:
+    names = "weight", "bias", "residual"
+    present = {name: 0 for name, missing in zip(names, absent, strict=True) if not missing}
+    describe = request_of(isaac.layer_norm if centred else isaac.rms_norm)
+    plain, _, _, scalars = describe(0, **present, axis=-len(shape), eps=eps)
+
+    def prepare(planner: Planner, options: None) -> None:
+        x, given = planner.inputs[0], dict(zip(plain.names, planner.inputs, strict=True))
+        check_norm(x, shape, given.get("weight"), given.get("bias"))
+        if "residual" in given:
+            check_dtypes(**given)
+        plain.prepare(planner, plain.options)
+
+    return Recipe(prepare, plain.names), scalars
+
+
+@operation
+def norm(
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    centred: bool = True,
+    residual: Tensor | None = None,
+) -> Request:
+    """The result has the inputs' common dtype. With `residual`, the sum is a second result."""
+    recipe, scalars = _norm_recipe(
+        tuple(shape), eps, centred, weight is None, bias is None, residual is None
+    )
+    inputs: tuple[Tensor, ...] = (x,) if weight is None else (x, weight)
+    inputs += () if bias is None else (bias,)
+    return recipe, inputs if residual is None else (*inputs, residual), None, scalars
+
+
 def layer_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
-    check_norm(x, shape, weight, bias)
-    y = isaac.layer_norm(x, weight, bias, axis=-len(shape), eps=eps)
+    y = norm(x, shape, weight, bias, eps)
     return y if y.dtype is x.dtype else y.to(x.dtype)
 
 
 def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float) -> Tensor:
-    check_norm(x, shape, weight, None)
-    y = isaac.rms_norm(x, weight, axis=-len(shape), eps=eps)
+    y = norm(x, shape, weight, None, eps, False)
     return y if y.dtype is x.dtype else y.to(x.dtype)
 
 

@@ -1,5 +1,4 @@
-"""Functions like those of `torch.nn.functional`. Each launches directly where nothing in PyTorch
-needs to see the call, and goes through its operator otherwise."""
+"""Functions like those of `torch.nn.functional`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,7 +23,7 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`torch.matmul`."""
-    return operators.product(a, b)
+    return operators.matmul(a, b)
 
 
 def linear(
@@ -33,7 +32,7 @@ def linear(
     """`activation(x @ weight.T + bias)`. Activations: relu, gelu, gelu_tanh and silu."""
     if activation not in ACTIVATIONS:
         raise ValueError(f"unknown activation {activation!r}; choose from {tuple(ACTIVATIONS)}")
-    if direct.allowed(x, weight, bias):
+    if direct.inferring(x, weight, bias):
         return direct.linear(x, weight, bias, activation)
     return ACTIVATIONS[activation](operators.linear(x, weight, bias))
 
@@ -46,8 +45,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.layer_norm`."""
-    run = direct.layer_norm if direct.allowed(x, weight, bias) else operators.layer_norm
-    return run(x, normalized_shape, weight, bias, eps)
+    return operators.layer_norm(x, normalized_shape, weight, bias, eps)
 
 
 def rms_norm(
@@ -59,8 +57,7 @@ def rms_norm(
     """`torch.nn.functional.rms_norm`. `eps` defaults to that of the type it is computed in."""
     if eps is None:
         eps = 2.0**-52 if x.dtype == torch.float64 else 2.0**-23
-    run = direct.rms_norm if direct.allowed(x, weight) else operators.rms_norm
-    return run(x, normalized_shape, weight, eps)
+    return operators.rms_norm(x, normalized_shape, weight, eps)
 
 
 def xnor_matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -68,12 +65,11 @@ def xnor_matmul(a: Tensor, b: Tensor) -> Tensor:
 
     Gradients pass straight through each sign where its argument lies in [-1, 1].
     """
-    return (xnor.run_matmul if direct.allowed(a, b) else xnor.matmul)(a, b)
+    return xnor.matmul(a, b)
 
 
 def xnor_conv2d(
     x: Tensor, w: Tensor, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1
 ) -> Tensor:
     """As `xnor_matmul`, for images `x` (N, C, H, W) and filters `w` (O, C, R, S)."""
-    run = xnor.run_conv2d if direct.allowed(x, w) else xnor.conv2d
-    return run(x, w, _pair(stride), _pair(padding), _pair(dilation))
+    return xnor.conv2d(x, w, _pair(stride), _pair(padding), _pair(dilation))

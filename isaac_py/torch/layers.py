@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as modules
 
-import isaac_py as isaac
 from isaac_py.torch import direct, functional, operators
 from isaac_py.torch.direct import FLOAT_DTYPES, PLAIN_TYPES
 
@@ -21,6 +20,9 @@ _ACTIVATIONS = {
     "transformers.activations.NewGELUActivation": "gelu_tanh",
     "transformers.activations.SiLUActivation": "silu",
 }
+
+# What a launch refuses, before it has done anything. The general route then decides what to do.
+_REFUSALS = (TypeError, ValueError)
 
 
 def full_name(kind: type) -> str:
@@ -38,6 +40,12 @@ def _takes(x: Any, weight: Any) -> bool:
         and not x.is_nested
         and not direct.transformed()
     )
+
+
+def _own_weights(layer: nn.Module) -> tuple[Tensor | None, Tensor | None]:
+    """Quicker than attributes. No weight is given if either is computed, as after pruning."""
+    own = layer._parameters
+    return (own.get("weight"), own["bias"]) if "bias" in own else (None, None)
 
 
 def _watched(layer: nn.Module) -> bool:
@@ -63,11 +71,15 @@ class Linear(nn.Module):
         return self.activated(input, None)
 
     def activated(self, x: Tensor, activation: str | None) -> Tensor:
+        weight, bias = _own_weights(self)
+        if direct.inferring(x, weight, bias):
+            try:
+                return direct.linear(x, weight, bias, activation, self.inputs_first)
+            except _REFUSALS:
+                pass
         weight, bias = self.weight, self.bias
         if not _takes(x, weight):
             y = super().forward(x)
-        elif direct.allowed(x, weight, bias):
-            return direct.linear(x, weight, bias, activation, self.inputs_first)
         else:
             y = operators.linear(x, weight.t() if self.inputs_first else weight, bias)
         return functional.ACTIVATIONS[activation](y)
@@ -81,23 +93,25 @@ class LayerNorm(nn.Module):
     does = "layer norm"
 
     def forward(self, input: Tensor) -> Tensor:
+        weight, bias = _own_weights(self)
+        if direct.inferring(input, weight, bias):
+            try:
+                return direct.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+            except _REFUSALS:
+                pass
         weight = self.weight
         if not _takes(input, weight):
             return super().forward(input)
         return functional.layer_norm(input, self.normalized_shape, weight, self.bias, self.eps)
 
     def of_sum(self, x: Tensor, residual: Tensor) -> Tensor:
-        weight, bias, shape = self.weight, self.bias, self.normalized_shape
-        if (
-            direct.allowed(x, residual, weight, bias)
-            and _takes(x, weight)
-            and weight is not None
-            and x.dtype is residual.dtype is weight.dtype
-            and x.shape == residual.shape
-        ):
-            direct.check_norm(x, shape, weight, bias)
-            axis = -len(shape)
-            return isaac.layer_norm(x, weight, bias, axis=axis, eps=self.eps, residual=residual)[0]
+        weight, bias = _own_weights(self)
+        if direct.inferring(x, weight, bias) and type(residual) is Tensor:
+            try:
+                shape = self.normalized_shape
+                return direct.norm(x, shape, weight, bias, self.eps, True, residual)[0]
+            except _REFUSALS:
+                pass
         return self.forward(x + residual)
 
 

@@ -32,19 +32,42 @@ def define(
     fake: Callable[..., Any],
     backward: Callable[[Any, Tensor], Gradients] | None = None,
     save: Callable[..., None] = _save_inputs,
-) -> Any:
-    """`backward` finds the call's arguments with `saved_inputs`."""
+) -> Callable[..., Any]:
+    """Registers an operator, and returns a function that does the same by the cheapest route.
+
+    `backward` finds the call's arguments with `saved_inputs`.
+    """
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.isaac, name).default
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
+    recorded = run
     if backward:
         torch.library.register_autograd(operator, backward, setup_context=save, lib=_LIBRARY)
-    return operator
+
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            save(ctx, arguments, None)
+            return run(*arguments)
+
+        # The same rules in a plain Function cost the host far less than in the dispatcher.
+        rules = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(f"isaac_{name}", (torch.autograd.Function,), rules)
+        recorded = function.apply
+
+    def call(*arguments: Any) -> Any:
+        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        if not direct.unobserved(tensors):
+            return operator(*arguments)
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+            return recorded(*arguments)
+        return run(*arguments)
+
+    return call
 
 
-def _autocast(operator: Any, device: str, dtype_for: Callable[[str], torch.dtype]) -> None:
+def _autocast(name: str, device: str, dtype_for: Callable[[str], torch.dtype]) -> None:
     """`torch.library.register_autocast` casts to one fixed dtype, not to the region's."""
+    operator = getattr(torch.ops.isaac, name).default
     key = _AUTOCAST_KEYS[device]
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
     narrow = direct.FLOAT_DTYPES - {torch.float64}
@@ -58,10 +81,6 @@ def _autocast(operator: Any, device: str, dtype_for: Callable[[str], torch.dtype
     _LIBRARY.impl(operator, run, key)
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
-    return direct.matmul(a, b) if direct.allowed(a, b) else matmul(a, b)
-
-
 def rows(x: Tensor) -> Tensor:
     return x.flatten(0, -2) if x.dim() > 1 else x.unsqueeze(0)
 
@@ -69,8 +88,8 @@ def rows(x: Tensor) -> Tensor:
 def _matrix_gradient(x: Tensor, grad: Tensor, matrix: Tensor) -> Tensor:
     """That of `matrix` in `x @ matrix`, laid out as it is, so that autograd need not copy it."""
     if matrix.stride(0) == 1:
-        return product(rows(grad).t(), rows(x)).t()
-    return product(rows(x).t(), rows(grad))
+        return matmul(rows(grad).t(), rows(x)).t()
+    return matmul(rows(x).t(), rows(grad))
 
 
 def _matmul_fake(a: Tensor, b: Tensor) -> Tensor:
@@ -86,9 +105,9 @@ def _matmul_backward(ctx: Any, grad: Tensor) -> Gradients:
         left, grad = a.unsqueeze(0), grad.unsqueeze(-2)
     da = db = None
     if ctx.needs_input_grad[0]:
-        da = product(grad, right.mT).sum_to_size(left.shape).reshape(a.shape)
+        da = matmul(grad, right.mT).sum_to_size(left.shape).reshape(a.shape)
     if ctx.needs_input_grad[1]:
-        db = _matrix_gradient(left, grad, right) if right.dim() == 2 else product(left.mT, grad)
+        db = _matrix_gradient(left, grad, right) if right.dim() == 2 else matmul(left.mT, grad)
         db = db.sum_to_size(right.shape).reshape(b.shape)
     return da, db
 
@@ -108,7 +127,7 @@ def _linear_backward(ctx: Any, grad: Tensor) -> Gradients:
     x, weight = saved_inputs(ctx)
     needs_x, needs_weight, needs_bias = ctx.needs_input_grad
     return (
-        product(grad, weight) if needs_x else None,
+        matmul(grad, weight) if needs_x else None,
         _matrix_gradient(x, grad, weight.t()).t() if needs_weight else None,
         rows(grad).sum(0) if needs_bias else None,
     )
@@ -138,8 +157,7 @@ def _norm_gradients(centred: bool, ctx: Any, grad: Tensor) -> Gradients:
         found = iter(torch.autograd.grad(y, wanted, grad, create_graph=True))
         return tuple(next(found) if need else None for need in needed)
     x, shape, weight, *_, eps = inputs
-    run = direct.norm_backward if direct.allowed(grad, x, weight) else norm_backward
-    dx, *affine = run(grad, x, weight, len(shape), eps, centred)
+    dx, *affine = norm_backward(grad, x, weight, len(shape), eps, centred)
     return tuple(g if n else None for g, n in zip((dx, None, *affine, None), needed, strict=True))
 
 
@@ -173,9 +191,9 @@ norm_backward = define(
 )
 
 for _device, _key in _AUTOCAST_KEYS.items():
-    _autocast(matmul, _device, torch.get_autocast_dtype)
-    _autocast(linear, _device, torch.get_autocast_dtype)
+    _autocast("matmul", _device, torch.get_autocast_dtype)
+    _autocast("linear", _device, torch.get_autocast_dtype)
     # Which norms autocast widens differs between devices and between releases of PyTorch.
-    for _name, _norm in (("layer_norm", layer_norm), ("rms_norm", rms_norm)):
+    for _name in ("layer_norm", "rms_norm"):
         if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{_name}", _key):
-            _autocast(_norm, _device, lambda device: torch.float32)
+            _autocast(_name, _device, lambda device: torch.float32)

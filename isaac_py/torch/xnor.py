@@ -9,8 +9,9 @@ from torch import Tensor
 import isaac_py as isaac
 from isaac_py.ops.xnor.problem import words_for
 from isaac_py.ops.xnor.signs import PackedSigns, Packing
+from isaac_py.torch import operators
 from isaac_py.torch.direct import check_dtypes
-from isaac_py.torch.operators import Gradients, define, product, rows, saved_inputs
+from isaac_py.torch.operators import Gradients, define, rows, saved_inputs
 
 _SLIDING = "int[2] stride, int[2] padding, int[2] dilation"
 _PACKED = "Tensor x, bool packed, Tensor words, int length, Tensor? threshold"
@@ -33,7 +34,7 @@ def _check_ranks(a: Tensor, b: Tensor) -> None:
         )
 
 
-def run_matmul(a: Tensor, b: Tensor) -> Tensor:
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
     _check_ranks(a, b)
     return isaac.xnor_matmul(a, b).to(a.dtype)
 
@@ -47,9 +48,9 @@ def _matmul_backward(ctx: Any, grad: Tensor) -> Gradients:
     a, b = saved_inputs(ctx)
     da = db = None
     if ctx.needs_input_grad[0]:
-        da = _straight_through(product(grad, _signs(b, grad.dtype).t()), a)
+        da = _straight_through(operators.matmul(grad, _signs(b, grad.dtype).t()), a)
     if ctx.needs_input_grad[1]:
-        db = _straight_through(product(rows(grad).t(), rows(_signs(a, grad.dtype))).t(), b)
+        db = _straight_through(operators.matmul(rows(grad).t(), rows(_signs(a, grad.dtype))).t(), b)
     return da, db
 
 
@@ -64,7 +65,7 @@ def _positions(image: Sequence[int], window: Sequence[int], *sliding: Sequence[i
     ]
 
 
-def run_conv2d(x: Tensor, w: Tensor, *sliding: Sequence[int]) -> Tensor:
+def _conv2d(x: Tensor, w: Tensor, *sliding: Sequence[int]) -> Tensor:
     check_dtypes(x=x)
     return isaac.xnor_conv2d(x, w, **_sliding(sliding)).to(x.dtype)
 
@@ -86,7 +87,7 @@ def _conv2d_backward(ctx: Any, grad: Tensor) -> Gradients:
     return dx, dw, None, None, None
 
 
-def run_packed(
+def _packed(
     x: Tensor,
     packed: bool,
     words: Tensor,
@@ -118,13 +119,13 @@ def _packed_fake(*arguments: Any) -> Tensor:
 
 # None has an autocast rule: narrowing could turn a tiny negative value into -0.0, which is +1.
 matmul = define(
-    "xnor_matmul(Tensor a, Tensor b) -> Tensor", run_matmul, _matmul_fake, _matmul_backward
+    "xnor_matmul(Tensor a, Tensor b) -> Tensor", _matmul, _matmul_fake, _matmul_backward
 )
 conv2d = define(
     f"xnor_conv2d(Tensor x, Tensor w, {_SLIDING}) -> Tensor",
-    run_conv2d,
+    _conv2d,
     _conv2d_fake,
     _conv2d_backward,
 )
-packed_linear = define(f"_packed_linear({_PACKED}) -> Tensor", run_packed, _packed_fake)
-packed_conv2d = define(f"_packed_conv2d({_PACKED}, {_SLIDING}) -> Tensor", run_packed, _packed_fake)
+packed_linear = define(f"_packed_linear({_PACKED}) -> Tensor", _packed, _packed_fake)
+packed_conv2d = define(f"_packed_conv2d({_PACKED}, {_SLIDING}) -> Tensor", _packed, _packed_fake)
