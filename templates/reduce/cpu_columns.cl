@@ -5,11 +5,23 @@
 // a strip BATCH rows at a time, so memory is read in long runs while the states stay in the cache.
 {% include "reduce/shares.h" %}
 
+// Rows that share a page are read in an order that hardware prefetchers do not follow.
+#define NEEDS_PREFETCH (vectors > 1 && count * sizeof(*X0) < 4096)
+DEVICE void prefetch_next_batches(const Args* args, Offsets at) {
+#if PREFETCHES && defined(__clang__)
+{% for i in range(modes | length) if modes[i] == "c" %}
+    __builtin_prefetch((const char*)(size_t)(X{{ i }} + at.x{{ i }} + 2 * BATCH * args->x{{ i }}_reduced{{ reduced_rank - 1 }}));
+{% endfor %}
+#endif
+}
+
 #define SWEEP(row_number, valid)                                                                \
     {                                                                                           \
         Offsets rows[BATCH];                                                                    \
         UNROLLED for (int j = 0; j < BATCH; ++j) rows[j] = along_reduced(args, top, row_number); \
         for (int i = 0; i < vectors; ++i) {                                                     \
+            if (NEEDS_PREFETCH)                                                                 \
+                UNROLLED for (int j = 0; j < BATCH; ++j) prefetch_next_batches(args, stepped(args, rows[j], i * LANES)); \
             Value v[BATCH];                                                                     \
             UNROLLED for (int j = 0; j < BATCH; ++j)                                            \
                 v[j] = j < (valid) ? value_at(args, stepped(args, rows[j], i * LANES)) : ZERO;  \
