@@ -30,7 +30,7 @@ def test_layers_equal_float_ones_on_signs(device):
 def test_a_binary_layer_learns(device):
     torch.manual_seed(0)
     x, teacher = torch.randn(256, 32).to(device), torch.randn(4, 32).to(device)
-    target, layer = sign(x) @ sign(teacher).t(), ours.BinaryLinear(32, 4, False, device)
+    target, layer = sign(x) @ sign(teacher).t(), ours.BinaryLinear(32, 4, False).to(device)
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.02)
     for _ in range(60):
         optimizer.zero_grad()

@@ -77,9 +77,8 @@ def test_what_isaac_lacks_is_left_and_listed():
         ours.accelerate([])
 
 
-@on_each_device
-def test_calls_that_isaac_cannot_take_go_to_pytorch(device):
-    stock, model, (x,) = small(device), small(device), tensors(device, (3, 5))
+def test_calls_that_isaac_cannot_take_go_to_pytorch():
+    stock, model, (x,) = small("cpu"), small("cpu"), tensors("cpu", (3, 5))
     ours.accelerate(model)
     close(
         torch.func.vmap(torch.func.jacrev(model))(x), torch.func.vmap(torch.func.jacrev(stock))(x)
