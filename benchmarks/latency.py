@@ -23,11 +23,11 @@ CALLS, ROUNDS = 200, 40
 FIRST_USE = """
 import cupy, json, time, isaac_py as isaac
 shapes = [(64, 64, 64), (2048, 2048, 2048), (16, 4096, 4096), (301, 203, 1001), (8192, 8192, 512)]
-times = []
+matmul, times = isaac.matmul, []
 for m, n, k in shapes:
     a, b = cupy.empty((m, k), "float16"), cupy.empty((k, n), "float16")
     start = time.perf_counter()
-    isaac.matmul(a, b)
+    matmul(a, b)
     times.append(1e3 * (time.perf_counter() - start))
 print(json.dumps(times))
 """
@@ -35,7 +35,9 @@ IMPORT = """
 import numpy, time
 start = time.perf_counter()
 import isaac_py
-print(1e3 * (time.perf_counter() - start))
+imported = time.perf_counter()
+isaac_py.matmul
+print([1e3 * (each - start) for each in (imported, time.perf_counter())])
 """
 
 
@@ -53,7 +55,7 @@ def repeated(contenders: dict[str, Callable[[], object]]) -> None:
         print(f"{name:<34} {statistics.median(each):6.1f} µs")
 
 
-def new_shapes() -> None:
+def new_shapes(name: str, product: Callable[..., object]) -> None:
     rng = random.Random(0)
     pool = torch.randn(1 << 24, dtype=torch.float16, device="cuda")
     times = []
@@ -62,11 +64,11 @@ def new_shapes() -> None:
         a, b = pool[: m * k].view(m, k), pool[: k * n].view(k, n)
         torch.cuda.synchronize()
         start = time.perf_counter()
-        isaac.matmul(a, b)
+        product(a, b)
         times.append(1e6 * (time.perf_counter() - start))
     loaded = times[len(times) // 2 :]  # by now the portfolio is in memory
     median, high = statistics.median(loaded), statistics.quantiles(loaded, n=10)[-1]
-    print(f"{'new shape':<34} {median:6.1f} µs (90th percentile {high:.1f})")
+    print(f"{f'new shape, {name}':<34} {median:6.1f} µs (90th percentile {high:.1f})")
 
 
 def in_new_process(code: str, **environment: str) -> object:
@@ -88,13 +90,14 @@ def main() -> None:
             "cupy.matmul": lambda: cupy.matmul(x, y),
         }
     )
-    new_shapes()
+    new_shapes("isaac.matmul", isaac.matmul)
+    new_shapes("torch.mm", torch.mm)
     with tempfile.TemporaryDirectory() as home:
         for label in ("first uses, compiled", "first uses, from the disk cache"):
             first, *later = in_new_process(FIRST_USE, ISAAC_HOME=home, CUDA_CACHE_DISABLE="1")
             print(f"{label:<34} {max(later):6.1f} ms at most (first call of all: {first:.0f} ms)")
-    imports = [in_new_process(IMPORT) for _ in range(5)]
-    print(f"{'import, after NumPy':<34} {statistics.median(imports):6.1f} ms")
+    alone, with_op = sorted(in_new_process(IMPORT) for _ in range(3))[1]
+    print(f"{'import, after NumPy':<34} {alone:6.1f} ms ({with_op:.0f} ms with matmul loaded)")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_mistakes_get_one_line_that_names_the_fix(capsys, line, fix):
     assert fix in message
 
 
-@pytest.mark.parametrize("op", map(find_op, OP_NAMES), ids=OP_NAMES)
+@pytest.mark.parametrize("op", [find_op(name) for name in OP_NAMES], ids=OP_NAMES)
 def test_built_in_suites_parse(op):
     assert all(read_shapes(path, op) for path in find_benchmark(op).suites().values())
 

@@ -141,7 +141,7 @@ os.wait()
 
 
 def test_import_loads_no_driver_and_nothing_heavy():
-    done = python("import sys, isaac_py; print(*sys.modules)")
+    done = python("import sys; from isaac_py import *; print(*sys.modules)")
     heavy = {"cuda", "cupy", "pyopencl", "sklearn", "pandas", "torch", "jinja2", "yaml"}
     assert "isaac_py" in done.stdout.split()
     assert not heavy & set(done.stdout.split())

@@ -1,9 +1,10 @@
 """One array library on one device: makes test data, and times calls on it."""
 
 import importlib.util
+import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ class Workbench(ABC):
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._seeds: dict[str, Any] = {}
+        self._rng = np.random.default_rng(0)
+        self._seeds: dict[str, Iterator[Any]] = {}
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray) -> Any: ...
@@ -46,15 +48,17 @@ class Workbench(ABC):
         return self.xp.lib.stride_tricks.as_strided(flat, operand.shape, strides)
 
     def _seed(self, dtype: str) -> np.ndarray:
-        return random_values(np.random.default_rng(0), dtype, _SEED_VALUES)
+        return random_values(self._rng, dtype, _SEED_VALUES)
 
     def random(self, operand: Operand, copies: int) -> list[Any]:
         """Arrays of random values with this layout, each in memory of its own."""
         if operand.dtype not in self._seeds:
-            self._seeds[operand.dtype] = self.from_numpy(self._seed(operand.dtype))
+            # Operands drawn in a row get different values, or their products would pile up.
+            seeds = [self.from_numpy(self._seed(operand.dtype)) for _ in range(5)]
+            self._seeds[operand.dtype] = itertools.cycle(seeds)
         count = operand.span()[1] // ITEMSIZE[operand.dtype]
         pitch = count + -count % 512
-        flat = self._repeat(self._seeds[operand.dtype], pitch * copies)
+        flat = self._repeat(next(self._seeds[operand.dtype]), pitch * copies)
         return [self._view(flat[i * pitch : (i + 1) * pitch], operand) for i in range(copies)]
 
     def whole_call_us(self, calls: Sequence[Call]) -> float:

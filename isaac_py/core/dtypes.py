@@ -45,7 +45,7 @@ def accumulator(dtype: str) -> str:
     return {"float16": "float32", "bfloat16": "float32", "int8": "int32"}.get(dtype, dtype)
 
 
-def random_values(rng: np.random.Generator, dtype: str, count: int) -> np.ndarray:
+def random_values(rng: "np.random.Generator", dtype: str, count: int) -> np.ndarray:
     """Normal floats, or integers from the whole range of the type."""
     if dtype in FLOATS:
         return rng.standard_normal(count).astype(numpy_dtype(dtype))

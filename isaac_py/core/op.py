@@ -77,7 +77,7 @@ class Op(ABC):
         """The shape in one row of a shapes file, whose column names are in lower case."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, device: Device, dtype: str, narrow: bool) -> str:
+    def sample(self, rng: "np.random.Generator", device: Device, dtype: str, narrow: bool) -> str:
         """A random shape. Narrow ones need few compiled variants, and serve to screen kernels."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Op(ABC):
     @abstractmethod
     def reference(self, case: Case, inputs: Sequence[np.ndarray]) -> Sequence[Expected]: ...
 
-    def random_inputs(self, case: Case, rng: np.random.Generator) -> list[np.ndarray]:
+    def random_inputs(self, case: Case, rng: "np.random.Generator") -> list[np.ndarray]:
         def draw(operand: Operand) -> np.ndarray:
             axes = zip(operand.shape, operand.strides, strict=True)
             stored = [size if stride else min(size, 1) for size, stride in axes]

@@ -75,24 +75,30 @@ class KernelSet:
             self._derived[-1],
             *np.empty((2, count)),
         )
-        self._tile_counts = tuple(self._derived[6:-1])
+        self._tile_counts = self._derived[6], tuple(self._derived[7:-1])
         self._given_views = self._given.T, self._given[:-1], self._given[-1]
         self._costs = (*self._capacities, *self._step_us, *self._finish_us)
+        self._table: tuple[np.ndarray, ...] = ()  # made once the number of traits is known
 
     def features(self, problem: Problem) -> Features:
-        extents = [extent or 1 for extent in problem.extents]
+        extents = problem.extents
+        if 0 in extents:
+            extents = tuple(extent or 1 for extent in extents)
         floor_us = self._launch_us + problem.nbytes / self._bytes_per_us
         of_problem = [math.log(floor_us), *map(math.log, extents), *problem.traits]
-        table = np.empty((len(self._derived) + len(of_problem), len(self.kernels)), np.float32)
-        table[len(self._derived) :].T[...] = of_problem
+        if not self._table:
+            own = len(self._derived)
+            table = np.empty((own + len(of_problem), len(self.kernels)))
+            self._table = table, table[:own], table[own:].T
+        table, kernel_rows, problem_columns = self._table
+        tiles, other_axes = self._tile_counts
         estimate, split, share, blocks, rounds, waves, counts, steps, x, y = self._rows
         columns, sizes, floor = self._given_views
         units, slots, block_step_us, wave_step_us, block_us, wave_us = self._costs
         with self._lock:
             columns[...] = (*extents, floor_us)
             ceil(divide(sizes, self._tiles, counts), counts)
-            tiles = self._tile_counts[0]
-            for along_axis in self._tile_counts[1:]:
+            for along_axis in other_axes:
                 tiles = multiply(tiles, along_axis, blocks)
             minimum(divide(self._split_blocks, tiles, x), self._max_split, out=x)
             minimum(x, divide(steps, self._min_steps, y), out=x)
@@ -110,5 +116,6 @@ class KernelSet:
                 multiply(np.sign(np.subtract(split, self._one, y), y), self._split_us, y),
                 estimate,
             )
-            table[: len(self._derived)] = np.log(self._derived)
-            return Features(table, split.copy())
+            np.log(self._derived, kernel_rows)
+            problem_columns[...] = of_problem
+            return Features(table.astype(np.float32), split.copy())

@@ -54,13 +54,18 @@ class Model:
 
     def rank(self, problem: Problem) -> Iterator[Choice]:
         """The kernels that accept `problem`, fastest first."""
-        features = self._set.features(problem)
-        log_times = self._predict(features.table) if self._predict else features.log_estimates
-        for index in log_times.argsort().tolist():
-            kernel = self.kernels[index]
-            if kernel.accepts(problem):
-                log_time = min(log_times.item(index), 50.0)
-                yield Choice(kernel, int(features.splits.item(index)), math.exp(log_time))
+        predictions = self._predictions(problem)
+        choices = (self._choice(index, *predictions) for index in predictions[0].argsort())
+        return (choice for choice in choices if choice.kernel.accepts(problem))
+
+    def _predictions(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """Each kernel's log(microseconds), and its split."""
+        table, splits = self._set.features(problem)
+        return self._predict(table) if self._predict else table[0], splits
+
+    def _choice(self, index: Any, log_times: np.ndarray, splits: np.ndarray) -> Choice:
+        microseconds = math.exp(min(log_times.item(index), 50.0))
+        return Choice(self.kernels[index], int(splits.item(index)), microseconds)
 
     def pinned(self, problem: Problem) -> Choice | None:
         choice = self.pins.get(pin_key(problem))
@@ -69,8 +74,12 @@ class Model:
     def choose(self, problem: Problem) -> Choice:
         if self.pins and (pin := self.pinned(problem)):
             return pin
-        for choice in self.rank(problem):
-            return choice
+        log_times, splits = self._predictions(problem)
+        for _ in self.kernels:
+            index = int(log_times.argmin())
+            if self.kernels[index].accepts(problem):
+                return self._choice(index, log_times, splits)
+            log_times[index] = math.inf
         return next(Model([self.fallback], None, self.fallback).rank(problem))
 
     def describe(self) -> str:

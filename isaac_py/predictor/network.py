@@ -32,6 +32,8 @@ class Network(NamedTuple):
             hidden = first.dot(table[:known])
             hidden = second.dot(np.maximum(hidden, first_floor, out=hidden))
             log_times: np.ndarray = last.dot(np.maximum(hidden, second_floor, out=hidden))
-            return log_times + offsets + table[0]  # type: ignore[no-any-return]
+            log_times += offsets
+            log_times += table[0]
+            return log_times
 
         return predict

@@ -43,18 +43,20 @@ def bind_call(planner: Planner, library: Library, place: Place, like: Any) -> Bo
 def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) -> BoundCall:
     driver = planner.driver
     current_stream = library.stream_getter(place, driver)
-    scratch_allocator = library.scratch_allocator(place, driver)
+    has_out = planner.out is not None
+    needs_scratch = has_out or planner.schedule.scratch_bytes
+    scratch_allocator: Any = needs_scratch and library.scratch_allocator(place, driver)
     launch = schedule_launcher(planner, scratch_allocator)
     on_copies = place == HOST and not driver.device.host_memory
     if on_copies:
         launch = staged(launch, driver, planner.inputs, planner.results)
-    has_out = planner.out is not None
     allocators = [library.allocator(like, result) for result in planner.results[has_out:]]
     before_launch, after_write = library.before_launch, library.after_write
     unwrap = library.unwrap_scalar if not planner.results[0].shape else None
-    hazards = _hazards(planner) if has_out and not on_copies else []
-    in_place = [slot for slot in planner.in_place if planner.inputs[slot] == planner.out]
-    spans = [operand.span() for operand in planner.inputs] if hazards else []
+    hazards, in_place = [], []
+    if has_out and not on_copies:
+        hazards = _hazards(planner)
+        in_place = [slot for slot in planner.in_place if planner.inputs[slot] == planner.out]
 
     def call_plainly(arrays: Sequence[Any], values: list[Any], scalars: tuple[float, ...]) -> Any:
         """One new array, with nothing to guard against."""
@@ -90,7 +92,7 @@ def _bind_arrays(planner: Planner, library: Library, place: Place, like: Any) ->
         for slot, low, high in hazards:
             distance = values[slot] - values[-1]
             if low < distance < high and not (distance == 0 and slot in in_place):
-                first, end = spans[slot]
+                first, end = planner.inputs[slot].span()
                 lead = (planner.inputs[slot].misalignment + first) % VECTOR_BYTES
                 copies.append(scratch_allocator(lead + end - first, stream))
                 driver.copy(copies[-1].pointer + lead, values[slot] + first, end - first, stream)

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import wraps
+from operator import is_
 from typing import Any, ParamSpec
 
 from isaac_py.runtime.bound import BoundCall, bind_call
@@ -34,9 +35,12 @@ def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameter
             key, addresses = _inspectors[type(inputs[0])](arrays)
             call = _prepared.get((recipe, key))
         except (KeyError, *FOREIGN_ARRAY):
-            call = None
+            call = key = None
         if call is None:
-            call, arrays, key, addresses = prepare(request)
+            call, usable = prepare(request)
+            if key is None or not all(map(is_, usable, arrays)):
+                arrays = usable
+                key, addresses = _inspectors[type(inputs[0])](arrays)
             with _table_lock:
                 _prepared[recipe, key] = call
                 if len(_prepared) > MAX_PREPARED_CALLS:
@@ -47,8 +51,8 @@ def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameter
     return function
 
 
-def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...], Hashable, list[Any]]:
-    """The bound call, and the arrays to give it with their key and addresses."""
+def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...]]:
+    """The bound call, and the arrays to give it: copies of any that kernels cannot address."""
     recipe, inputs, out, scalars = request
     outs = () if out is None else (out,)
     library = common_library((*recipe.names, "out"), inputs + outs)
@@ -56,7 +60,7 @@ def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...], Hashable, lis
     inputs = tuple(map(library.readable, inputs))
     planner, place = make_plan((recipe, inputs, out, scalars), library)
     call = bind_call(planner, library, place, inputs[0])
-    return call, inputs + outs, *library.inspect(inputs + outs)
+    return call, inputs + outs
 
 
 def request_of(function: Callable[..., Any]) -> Callable[..., Request]:

@@ -17,11 +17,11 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
     """
     make_request = request_of(function)
     recipe, inputs, out, scalars = request = make_request(*args, **kwargs)
-    call, arrays, key, _ = prepare(request)
+    call, arrays = prepare(request)
     library = common_library(recipe.names, inputs)
     inspect = library.inspect
     defaults = {name: value for name, value in kwargs.items() if name != "out"}
-    calls: dict[Hashable, BoundCall] = {key: call}
+    calls: dict[Hashable, BoundCall] = {inspect(arrays)[0]: call}
     # The likeliest arrays, without and with `out`, are recognised sooner than by their key.
     likeliest: list[tuple[Matcher, BoundCall | None]] = [(lambda arrays: None, None)] * 2
     likeliest[out is not None] = library.matcher(arrays), call
@@ -47,7 +47,8 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
         for name, array in named.items():
             if name in layouts and (found := layout(array, name)) != layouts[name]:
                 raise ValueError(f"{name} is {found}, not {layouts[name]}; make another plan")
-        call, arrays, key, addresses = prepare(request)
+        call, arrays = prepare(request)
+        key, addresses = inspect(arrays)
         if out is not None:
             layouts.setdefault("out", layout(out, "out"))
         calls[key] = call

@@ -16,11 +16,14 @@ from isaac_py.predictor.network import Network
 from isaac_py.tuning.portfolio import choose_portfolio, cost_table
 from isaac_py.tuning.tasks import Job
 
-PORTFOLIO = 48
+PORTFOLIO = 64
 HIDDEN = (64, 32)
 _MIN_GAIN = 2e-4  # of the mean log time, for a kernel to be worth compiling
 _MAX_UPDATES = 60_000
 _BATCH = 256
+_FORGIVEN = 0.85
+_SHRINKAGE = 10.0  # the L2 penalty, times the number of shapes
+_STEP_SIZE = 6e-3
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
 
@@ -64,19 +67,26 @@ def _train(job: Job, kernels: list[Kernel], table: pd.DataFrame, seconds: float)
 
     batch = min(_BATCH, len(x))
     regressor = MLPRegressor(
-        hidden_layer_sizes=HIDDEN, alpha=1e-3, batch_size=batch, random_state=0
+        hidden_layer_sizes=HIDDEN, alpha=_SHRINKAGE / len(targets), batch_size=batch, random_state=0
     )
     epochs = min(_MAX_UPDATES * batch // len(x) + 1, 600)
     offset, done = float(np.average(y, weights=weight)), 0.0
-    y = (y - offset).astype(np.float32)
+    y, weight = (y - offset).astype(np.float32), weight.astype(np.float32)
+    shape_of = np.repeat(np.arange(len(targets)), [len(each) for each in targets])
+    shared = np.zeros_like(y)
     with threadpool_limits(1):
         for epoch in range(1, epochs + 1):
-            regressor.partial_fit(x, y, sample_weight=weight.astype(np.float32))
+            regressor.partial_fit(x, y - shared, sample_weight=weight)
+            if epoch % 4 == 0:
+                # An error that all kernels share on a shape changes no pick, so most is forgiven.
+                errors = np.bincount(shape_of, weight * (y - regressor.predict(x)))
+                means = errors / np.bincount(shape_of, weight)
+                shared = (_FORGIVEN * means[shape_of]).astype(np.float32)
             # The step size falls to zero at whichever comes first, the last epoch or the deadline.
             done = max(epoch / epochs, 1 - (deadline - time.monotonic()) / seconds)
             if done >= 1:
                 break
-            regressor._optimizer.learning_rate_init = 4e-3 * (1 - done) ** 1.5
+            regressor._optimizer.learning_rate_init = _STEP_SIZE * (1 - done) ** 1.5
     (first, second, last), offsets = regressor.coefs_, regressor.intercepts_
     first = first / scale[:, None]
     kernel_offsets = first[numeric:] + offsets[0] - mean @ first

@@ -16,7 +16,7 @@ from isaac_py.tuning.tasks import Job
 
 Progress = Callable[[str], None]
 
-SCREENING_SHAPES = 400
+SCREENING_SHAPES = 120
 SURVIVORS = 64
 MIN_SHAPES = 6  # in each stage, however short the budget
 _MAX_REPEATED_SHAPES = 1000
@@ -75,6 +75,8 @@ def measure(job: Job, lab: Lab, store: TimingStore, seconds: float, progress: Pr
         # The model in use must be timed too, or the new one could not be shown to beat it.
         pairs = itertools.zip_longest([by_name[name] for name in best], incumbent.kernels)
         finalists = [incumbent.fallback, *filter(None, itertools.chain(*pairs))]
-        time_shapes(qualify(finalists, False, after(0.5)), False, end, None)
+        # A few narrow shapes cannot show every winner, so the rest follow while time allows.
+        finalists += everything
+        time_shapes(qualify(finalists, False, after(0.4)), False, end, None)
     finally:
         store.flush()

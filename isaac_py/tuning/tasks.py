@@ -1,5 +1,6 @@
 """The work that runs inside workers. Kernels travel by name, and are rebuilt once."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from isaac_py.tuning.timer import Timer
 from isaac_py.tuning.verify import find_fault
 
 # A kernel is not timed if its estimate is above both: so many times the best, and so many launches.
-_HOPELESS_RATIO, _HOPELESS_FLOORS = 5.0, 30.0
+_HOPELESS_RATIO, _HOPELESS_FLOORS = 2.2, 6.0
 
 
 class Job(NamedTuple):
@@ -37,17 +38,16 @@ class Timing(NamedTuple):
     launches: int
 
 
-def planned(case: Case, kernels: list[Kernel]) -> list[tuple[Kernel, int, float]]:
+def planned(
+    case: Case, kernels: Sequence[Kernel], stacked: KernelSet | None = None
+) -> list[tuple[Kernel, int, float]]:
     """The kernels that accept a case, each with its split and its estimated microseconds."""
-    legal = [kernel for kernel in kernels if kernel.accepts(case.problem)]
-    if not legal:
+    if not kernels:
         return []
-    features = KernelSet(legal).features(case.problem)
-    splits, estimates = (
-        features.splits.astype(int).tolist(),
-        np.exp(features.log_estimates).tolist(),
-    )
-    return list(zip(legal, splits, estimates, strict=True))
+    features = (stacked or KernelSet(kernels)).features(case.problem)
+    splits, estimates = features.splits.astype(int), np.exp(features.log_estimates)
+    plans = zip(kernels, splits.tolist(), estimates.tolist(), strict=True)
+    return [plan for plan in plans if plan[0].accepts(case.problem)]
 
 
 def schedules(case: Case, kernel: Kernel) -> list[Schedule]:
@@ -60,6 +60,11 @@ def _kernel(job: Job, name: str) -> Kernel:
     kernel = job.op.kernel(name, job.device, job.dtype)
     assert kernel is not None
     return kernel
+
+
+@lru_cache(maxsize=4)
+def _stacked(job: Job, names: tuple[str, ...]) -> KernelSet:
+    return KernelSet([_kernel(job, name) for name in names])
 
 
 @cache
@@ -92,12 +97,15 @@ def time_kernels(
 ) -> list[Timing]:
     """Times the named kernels, except those that are illegal, or hopeless beside `rivals`."""
     case = job.op.case(shape, job.dtype)
-    plans = planned(case, [_kernel(job, name) for name in dict.fromkeys(names + rivals)])
+    if not names:
+        return []
+    stacked, wanted = _stacked(job, tuple(dict.fromkeys(rivals + names))), set(names)
+    plans = planned(case, stacked.kernels, stacked)
     limit = float("inf")
     if plans and rivals:
         best = min(estimate for _, _, estimate in plans)
         limit = max(_HOPELESS_RATIO * best, _HOPELESS_FLOORS * ceilings(job.device).launch_us)
-    plans = [plan for plan in plans if plan[0].name in names and plan[2] <= limit]
+    plans = [plan for plan in plans if plan[0].name in wanted and plan[2] <= limit]
     # Kernels that differ only in a limit that this shape does not reach share one timing.
     distinct: dict[object, tuple[Schedule, float]] = {}
     keys = []

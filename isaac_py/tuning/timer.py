@@ -17,7 +17,7 @@ _SEED_BYTES = 4 << 20
 _CACHE_MULTIPLE = 4
 # Short kernels are repeated for about this long, so that the timer's own cost is spread thin.
 _TRIAL_US = {"gpu": 90.0, "cpu": 1500.0}
-_MAX_REPEATS = 8
+_MAX_REPEATS = 6
 
 
 class _Arena:

@@ -27,6 +27,10 @@ _MAP_TYPE = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: unsigned integers o
 _MAP_SWIZZLE = {0: 0, 32: 1, 64: 2, 128: 3}
 _MAP_PROMOTE_256_BYTES = 3
 _MAP_UNIT_STEPS = struct.pack("5I", 1, 1, 1, 1, 1)
+_MAP_PACKERS = {
+    rank: [struct.Struct(each).pack for each in (f"{rank}Q", f"{rank - 1}Q", f"{rank}I")]
+    for rank in range(1, 6)
+}
 _PLACEHOLDER = ctypes.c_void_p(0x7F00_1234_5600)
 _PLACEHOLDER_BYTES = bytes(_PLACEHOLDER)
 
@@ -39,9 +43,9 @@ class _PerThread(threading.local):
         memory = ctypes.create_string_buffer(config_bytes + _MAX_ARGUMENT_BYTES)
         self.parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory) + config_bytes)
         self.launch = memoryview(memory), ctypes.byref(memory), ctypes.byref(self.parameters)
-        self.map_memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
-        self.map_offset = -ctypes.addressof(self.map_memory) % _MAP_BYTES
-        self.map = ctypes.byref(self.map_memory, self.map_offset)
+        room = ctypes.create_string_buffer(2 * _MAP_BYTES)
+        start = -ctypes.addressof(room) % _MAP_BYTES
+        self.map = ctypes.byref(room, start), memoryview(room)[start : start + _MAP_BYTES]
 
 
 _per_thread = _PerThread()
@@ -63,20 +67,20 @@ def _attributes(cluster: int, overlap: bool) -> bytes:
 
 def _encode(tensor: TensorMap, context: Any) -> bytes:
     """A descriptor without its first 8 bytes, which hold the address and change with each call."""
-    rank = len(tensor.shape)
+    _, itemsize, shape, byte_strides, box, swizzle_bytes = tensor
+    pointer, written = _per_thread.map
+    rank = len(shape)
+    pack_shape, pack_strides, pack_box = _MAP_PACKERS[rank]
     arguments = (
-        *(_per_thread.map, _MAP_TYPE[tensor.itemsize], rank, _PLACEHOLDER),
-        struct.pack(f"{rank}Q", *tensor.shape),
-        struct.pack(f"{rank - 1}Q", *tensor.byte_strides),
-        struct.pack(f"{rank}I", *tensor.box),
-        *(_MAP_UNIT_STEPS, 0, _MAP_SWIZZLE[tensor.swizzle_bytes], _MAP_PROMOTE_256_BYTES, 0),
+        *(pointer, _MAP_TYPE[itemsize], rank, _PLACEHOLDER),
+        *(pack_shape(*shape), pack_strides(*byte_strides), pack_box(*box)),
+        *(_MAP_UNIT_STEPS, 0, _MAP_SWIZZLE[swizzle_bytes], _MAP_PROMOTE_256_BYTES, 0),
     )
     encode = raw_function("cuTensorMapEncodeTiled")
     if encode(*arguments):
         with current(context):
             check((encode(*arguments),))
-    offset = _per_thread.map_offset
-    descriptor = _per_thread.map_memory.raw[offset : offset + _MAP_BYTES]
+    descriptor: bytes = written.tobytes()
     if not descriptor.startswith(_PLACEHOLDER_BYTES):
         raise DeviceError("this driver lays out tensor maps in an unknown way; upgrade isaac_py")
     return descriptor[8:]

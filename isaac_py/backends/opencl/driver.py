@@ -54,13 +54,14 @@ def toolchain(device: Device) -> str:
     return f"{device.runtime} {device.driver} {device.name} {device.host_memory} {features}"
 
 
-def _built(*arguments: Any) -> Any:
+def _built(context: cl.Context, *contents: Any) -> Any:
     # The bare program class, since cl.Program adds a second disk cache, outside ISAAC_HOME.
+    program = cl._cl._Program(context, *contents)
     try:
-        program = cl._cl._Program(*arguments)
         program._build(b"-w", None)
     except cl.Error as error:
-        raise CompileError(f"the OpenCL compiler failed: {error}") from error
+        log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
+        raise CompileError(f"the OpenCL compiler failed: {error}\n{log}") from error
     return program
 
 

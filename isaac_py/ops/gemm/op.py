@@ -37,7 +37,7 @@ def _stored(dtype: str, batch: tuple[int, ...], rows: int, cols: int, order: str
     return Operand(dtype, (*batch, rows, cols), (*outer, row, col))
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
+def _log_uniform(rng: "np.random.Generator", low: float, high: float) -> int:
     return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
 
 
@@ -71,7 +71,7 @@ class GemmOp(Op):
         sizes = [row[column] for column in ("batch", "m", "n", "k") if row.get(column)]
         return "x".join(sizes) + row.get("layout", "")
 
-    def sample(self, rng: np.random.Generator, device: Device, dtype: str, narrow: bool) -> str:
+    def sample(self, rng: "np.random.Generator", device: Device, dtype: str, narrow: bool) -> str:
         peak = ceilings(device).peak(dtype)
         while True:
             # Pure log-uniform sizes are mostly tiny, so some draws start higher.

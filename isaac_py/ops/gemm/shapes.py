@@ -37,16 +37,15 @@ def with_axis(operand: Operand, position: int) -> Operand:
     return Operand(dtype, shape, strides, misalignment)
 
 
-def _matrix(
-    slotted: Slotted, batch_strides: Shape, rows: int, cols: int, row: int, col: int
-) -> Matrix:
+def _matrix(slotted: Slotted, batch_strides: Shape, size: Shape, strides: Shape) -> Matrix:
+    (rows, cols), (row, col) = size, strides
     # The stride along an axis of length 1 is free: pick it so that the other axis is the
     # contiguous one if it can be, and this one otherwise.
     if cols == 1:
         row, col = (0, 1) if rows == 1 else (row, int(row != 1))
     elif rows == 1:
         row = int(col != 1)
-    outer, inner = (0, 0, *batch_strides)[-2:]
+    outer, inner = (0, 0, *batch_strides)[-2:] if batch_strides else (0, 0)
     return Matrix(slotted[0], slotted[1].misalignment, outer, inner, row, col)
 
 
@@ -74,10 +73,8 @@ def as_gemm(
                 batch, batch_strides = batch[:-1], [each[:-1] for each in batch_strides]
         if len(batch) > 2:
             return None
-    sizes = [(m, k), (k, n), (m, n), (m, n), (m, n)]
-    a, b, out, *added = [
-        _matrix(arrays[i], batch_strides[i], *sizes[i], *strides[i]) for i in range(len(arrays))
-    ]
+    sizes = (m, k), (k, n), (m, n), (m, n), (m, n)
+    a, b, out, *added = map(_matrix, arrays, batch_strides, sizes, strides)
     c = added.pop(0) if has_c else None
     outer, inner = (1, 1, *batch)[-2:]
     bias = added[0] if added else None
