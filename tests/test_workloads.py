@@ -107,6 +107,7 @@ def test_record_leaves_other_files_alone(home):
     ("text", "dtypes", "expected"),
     [
         ("m,n,k\n1,2,3\n1,2,3", (), {"gemm float32": {"1x2x3": 2}}),
+        ("name,m,n,k\na,1,2,3\nTotal,1,2,3", (), {"gemm float32": {"1x2x3": 1}}),
         ("m,n,k\n1,2,3", ["int8"], {"gemm int8": {"1x2x3": 1}}),
         (
             "\ufeffM;N;K;Dtype;Count\r\n1;2;3;Float16;7,0\r\n;;;;",

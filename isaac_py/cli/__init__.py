@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from isaac_py.cli import bench, bundle, cache, devices, evaluate, explain, tune, warm
+from isaac_py.cli import bench, bundle, cache, devices, evaluate, explain, report, tune, warm
 from isaac_py.core.errors import DeviceError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     bench.bench,
     evaluate.evaluate,
     explain.explain,
+    report.report,
     warm.warm,
     cache.cache,
     bundle.export,

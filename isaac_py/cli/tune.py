@@ -1,6 +1,8 @@
 import math
+import os
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,27 +37,39 @@ def tune(
         Path | None,
         typer.Option(help="A CSV file. Search only its shapes, in full, and pin the winners."),
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="The address of a Dask scheduler, whose workers measure.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
     """Measure kernels, then fit, score and install models. Resumes from stored timings."""
     seconds = _seconds(budget) if budget is not None else None
+    alone = ":" in (device or os.environ.get("ISAAC_DEVICE", ""))
     target = common.use_device(device)
-    title = f"{target.id} {target.name}"
-    if shapes:
-        workload = common.select_workload(target, shapes, op, dtype)
-        from isaac_py.tuning.lab import Lab
-        from isaac_py.tuning.workload import pin_workload
-
-        with Lab(target) as lab, common.progress_line() as progress:
-            pinned = pin_workload(workload, lab, seconds or math.inf, progress)
-        _show_pins(title, pinned, json)
-        return
-    jobs = common.select_jobs(target, op, dtype)
+    workload = common.select_workload(target, shapes, op, dtype) if shapes else {}
+    jobs = list(workload) or common.select_jobs(target, op, dtype)
+    from isaac_py.tuning.cluster import cluster_stations
+    from isaac_py.tuning.lab import Lab
+    from isaac_py.tuning.station import local_stations
     from isaac_py.tuning.tune import tune as run
+    from isaac_py.tuning.workload import pin_workload
 
-    with common.progress_line() as progress:
-        outcomes = run(jobs, seconds or _SECONDS_A_MODEL * len(jobs), progress)
-    _show_models(title, outcomes, json)
+    with ExitStack() as stack:
+        if scheduler:
+            stations = stack.enter_context(cluster_stations(scheduler, jobs))
+        else:
+            stations = [] if alone else local_stations(target)
+        title = f"{target.id} {target.name}" + f", {len(stations)} devices" * (len(stations) > 1)
+        with common.progress_line() as progress:
+            if workload:
+                with Lab(target, stations=stations) as lab:
+                    pinned = pin_workload(workload, lab, seconds or math.inf, progress)
+            else:
+                outcomes = run(jobs, seconds or _SECONDS_A_MODEL * len(jobs), progress, stations)
+    if workload:
+        _show_pins(title, pinned, json)
+    else:
+        _show_models(title, outcomes, json)
 
 
 def _show_pins(title: str, pinned: list["Pinned"], json: bool) -> None:
@@ -85,15 +99,16 @@ def _show_models(title: str, outcomes: list["Outcome"], json: bool) -> None:
         return
     columns = [
         "model",
-        "kernels kept",
+        "kernels timed",
+        "kept",
         "shapes",
-        "share of best (held out)",
+        "share of best timed (held out)",
         "gain over best single kernel",
         "fit",
     ]
     rows = [
         [
-            *(str(each.job), str(each.kernels), str(each.shapes)),
+            *(str(each.job), str(each.kernels_timed), str(each.kernels), str(each.shapes)),
             *(f"{each.share_of_best:.3f}", f"{each.gain_over_single:.2f}x"),
             "previous kept" if each.kept_previous else "new",
         ]

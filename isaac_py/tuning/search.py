@@ -19,6 +19,7 @@ Progress = Callable[[str], None]
 SCREENING_SHAPES = 120
 SURVIVORS = 64
 MIN_SHAPES = 6  # in each stage, however short the budget
+_FEW_KERNELS = 6
 _MAX_REPEATED_SHAPES = 1000
 
 
@@ -49,15 +50,18 @@ def measure(job: Job, lab: Lab, store: TimingStore, seconds: float, progress: Pr
         return names
 
     def time_shapes(names: list[str], narrow: bool, deadline: float, most: int | None) -> None:
-        for count, shape in enumerate(itertools.islice(sample_shapes(job, narrow, [0]), most)):
-            if not names or (count >= MIN_SHAPES and time.monotonic() > deadline):
-                return
-            known = store.tried.get(shape, set()) | store.rejected.keys()
-            if missing := [name for name in names if name not in known]:
-                store.add(
-                    shape, narrow, missing, lab.time(job, shape, missing, store.reject, names)
-                )
-                progress(f"timed {len(names)} kernels on {count + 1} shapes")
+        def gaps() -> Iterator[tuple[str, list[str]]]:
+            for count, shape in enumerate(itertools.islice(sample_shapes(job, narrow, [0]), most)):
+                if not names or (count >= MIN_SHAPES and time.monotonic() > deadline):
+                    return
+                known = store.tried.get(shape, set()) | store.rejected.keys()
+                if missing := [name for name in names if name not in known]:
+                    progress(f"timing {len(names)} kernels on shape {count + 1}")
+                    yield shape, missing
+
+        timed = lab.share(lambda gap: lab.time(job, *gap, store.reject, names), gaps())
+        for (shape, missing), timings in timed:
+            store.add(shape, narrow, missing, timings)
 
     end = time.monotonic() + seconds
     op, device, dtype = job
@@ -77,6 +81,10 @@ def measure(job: Job, lab: Lab, store: TimingStore, seconds: float, progress: Pr
         finalists = [incumbent.fallback, *filter(None, itertools.chain(*pairs))]
         # A few narrow shapes cannot show every winner, so the rest follow while time allows.
         finalists += everything
-        time_shapes(qualify(finalists, False, after(0.4)), False, end, None)
+        qualified = qualify(finalists, False, after(0.4))
+        if len(qualified) < min(_FEW_KERNELS, len(set(finalists))):
+            # Timings of so few teach little, so a slow compiler gets most of what is left.
+            qualified = qualify(finalists, False, after(0.7))
+        time_shapes(qualified, False, end, None)
     finally:
         store.flush()

@@ -111,6 +111,8 @@ def _read(path: Path, ops: Sequence[Op], take: Callable[[Row], None]) -> None:
             tidied = [_tidy(cell) for cell in cells]
             if not any(tidied) or tidied == header or cells[0].startswith("#"):
                 continue
+            if re.fullmatch(r"(grand |sub)?totals?:?", next(filter(None, tidied))):
+                continue  # a spreadsheet's sums would pass for a shape
             if any(tidied[len(header) :]):
                 raise ValueError("it has more cells than the header; remove the extra ones")
             take(dict.fromkeys(header, "") | dict(zip(header, tidied, strict=False)))

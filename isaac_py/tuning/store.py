@@ -85,9 +85,8 @@ class TimingStore:
 
     @property
     def rejected(self) -> dict[str, str]:
-        return {
-            k: why for k, (revision, why) in self._rejected.items() if revision == self._revision(k)
-        }
+        entries = self._rejected.copy().items()  # another device's thread may add one
+        return {k: why for k, (revision, why) in entries if revision == self._revision(k)}
 
     def reject(self, kernel: str, why: str) -> None:
         self._rejected[kernel] = [self._revision(kernel), why]
@@ -109,7 +108,7 @@ class TimingStore:
 
     def _write(self, rows: pd.DataFrame) -> None:
         path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.npz"
-        write_timings(path, self._job, rows, self._rejected)
+        write_timings(path, self._job, rows, self._rejected.copy())
         self._files.append(path)
 
     def compact(self) -> None:

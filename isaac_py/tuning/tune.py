@@ -12,6 +12,7 @@ from isaac_py.runtime.dispatch import forget_prepared_calls
 from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.search import measure
+from isaac_py.tuning.station import Station
 from isaac_py.tuning.store import TimingStore
 from isaac_py.tuning.tasks import Job
 
@@ -21,6 +22,7 @@ _WRAP_UP_S = 2.0  # loading scikit-learn, scoring and saving
 
 class Outcome(NamedTuple):
     job: Job
+    kernels_timed: int  # on shapes of every kind; the share of the best is among these
     kernels: int
     shapes: int
     share_of_best: float
@@ -43,13 +45,18 @@ def measure_jobs(
     return stores
 
 
-def tune(jobs: Sequence[Job], budget_s: float, progress: Callable[[str], None]) -> list[Outcome]:
+def tune(
+    jobs: Sequence[Job],
+    budget_s: float,
+    progress: Callable[[str], None],
+    stations: Sequence[Station] = (),
+) -> list[Outcome]:
     """The jobs share one device, and the budget."""
     end = time.monotonic() + budget_s
     processes = min(len(jobs), joblib.cpu_count())
     rounds = -(-len(jobs) // processes)
     fit_s = min(_FIT_SHARE * budget_s / rounds, _MAX_FIT_S)
-    with Lab(jobs[0].device) as lab:
+    with Lab(jobs[0].device, stations=stations) as lab:
         stores = measure_jobs(jobs, lab, end - rounds * (fit_s + _WRAP_UP_S), progress)
     progress("fitting")
     models = joblib.Parallel(processes)(
@@ -60,7 +67,9 @@ def tune(jobs: Sequence[Job], budget_s: float, progress: Callable[[str], None]) 
     for job, store, model in zip(jobs, stores, models, strict=True):
         model.save(path := user_model_path(*job))
         header, score = model.header, model.header["score"]
+        rows = store.rows()
         figures = (
+            rows["kernel"][rows["us"].notna() & ~rows["narrow"].astype(bool)].nunique(),
             len(model.kernels),
             header["shapes"],
             score["share_of_best"],

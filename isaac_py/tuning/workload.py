@@ -72,24 +72,31 @@ def _pin_job(
         entered
     )
     sound = [kernel for kernel in entered if kernel.name in contest.names]
-    for count, (shape, pick) in enumerate(picks.items()):
-        if count and time.monotonic() > start + seconds:
-            yield result(shape, "out of time")
-            continue
-        progress(f"{job}: searching {shape} ({count + 1} of {len(picks)})")
-        plans = planned(cases[shape], sound)
+
+    def search(shape: str) -> tuple[Pin, float | None] | None:
+        """The winner, and the time of the kernel that the shape had before."""
+        case, pick = cases[shape], picks[shape].name
+        plans = planned(case, sound)
         # A user's shape may need variants that no probe does.
-        schedules = [cases[shape].schedule(kernel, split) for kernel, split, _ in plans]
-        for _ in lab.compile(each.source for one in schedules for each in one.launches):
-            pass
+        schedules = [case.schedule(kernel, split) for kernel, split, _ in plans]
+        list(lab.compile(launch.source for each in schedules for launch in each.launches))
         winner = contest.winner(shape, contest.heats(shape))
-        times = contest.final(shape, [pick.name, winner]) if winner else {}
-        if not times:
-            yield result(shape, "could not be timed")
-            continue
+        if not (times := contest.final(shape, [pick, winner]) if winner else {}):
+            return None
         best = min(times, key=times.__getitem__)
         split = {kernel.name: split for kernel, split, _ in plans}.get(best, 1)
-        pins[shape] = Pin(best, split, times[best], op.revisions(), whole)
+        return Pin(best, split, times[best], op.revisions(), whole), times.get(pick)
+
+    left = dict.fromkeys(picks)
+    in_time = (s for i, s in enumerate(picks) if not i or time.monotonic() < start + seconds)
+    for shape, found in lab.share(search, in_time):
+        del left[shape]
+        progress(f"{job}: searched {len(picks) - len(left)} of {len(picks)} shapes")
+        if not found:
+            yield result(shape, "could not be timed")
+            continue
+        pin = pins[shape] = found[0]
         write_pins(pins_path(*job), pins)
         status = "pinned" if whole else "pinned, from part of the space"
-        yield result(shape, status, best, times[best], times.get(pick.name))
+        yield result(shape, status, pin.kernel, pin.microseconds, found[1])
+    yield from (result(shape, "out of time") for shape in left)
