@@ -7,12 +7,12 @@ from unittest import mock
 import pytest
 
 from isaac_py.cli import run
-from isaac_py.tuning.report import model_section
 from isaac_py.tuning.store import TimingStore
 from isaac_py.tuning.tasks import Job, Timing
 from tests.support import H100
 from tests.toy_op import Toy
 
+report = pytest.importorskip("isaac_py.tuning.report", reason="needs Matplotlib")
 pytestmark = pytest.mark.usefixtures("home")
 
 
@@ -23,7 +23,7 @@ def test_the_share_comes_from_stored_timings():
     for size in range(2000, 2060):
         store.add(str(size), False, [each.kernel for each in timings], timings)
     store.flush()
-    section = model_section(job)
+    section = report.model_section(job)
     assert "reaches 0.750 of the best" in section.summary
     assert len(section.figures) == 3
 

@@ -16,6 +16,8 @@ from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.predictor.catalogue import find_model, stored_pins, user_model_path
 from isaac_py.predictor.pins import Pin, pin_key, pins_path, write_pins
 from isaac_py.runtime.cache import entries, entry_path
+from isaac_py.tuning import tasks
+from isaac_py.tuning.contest import Contest
 from isaac_py.tuning.evaluate import nearest_winners
 from isaac_py.tuning.shapes_file import read_shapes, read_workload
 from isaac_py.tuning.spelling import shape_of
@@ -161,6 +163,18 @@ def test_tune_pins_a_files_shapes_and_resumes(home, toy, command):
     assert {each["kernel"] for each in first} <= {SMALL, LARGE}
     assert {each["status"] for each in command(line)} == {"already pinned"}
     assert not user_model_path(*toy).exists()
+
+
+def test_a_thorough_contest_times_kernels_that_a_tune_skips(toy):
+    def estimates(case, kernels, *_):
+        return [(kernel, 1, 1e3 if kernel.name == SMALL else 1e4) for kernel in kernels]
+
+    lab = mock.Mock()
+    lab.qualify.return_value = Double.kernels(*toy[1:])[:2]
+    lab.time = lambda job, shape, names, _, *rest: tasks.time_kernels(job, shape, names, *rest)
+    with mock.patch.object(tasks, "planned", estimates):
+        timed = [set(Contest(toy, lab, [], str, each).heats("3000")) for each in (False, True)]
+    assert timed == [{SMALL}, {SMALL, LARGE}]
 
 
 def test_a_pin_holds_for_its_own_shape_device_and_template_only(toy):

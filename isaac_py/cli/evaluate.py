@@ -12,6 +12,9 @@ def evaluate(
     dtype: DtypesOption = None,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the shapes.")] = 0,
     count: Annotated[int, typer.Option(min=1, help="Shapes for each model.")] = 100,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Also time kernels that a tune deems hopeless.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Measure the pick's share of the exhaustive best, on fresh shapes."""
@@ -21,7 +24,7 @@ def evaluate(
     from isaac_py.tuning.lab import Lab
 
     with Lab(target) as lab, common.progress_line() as progress:
-        results = [run(job, lab, seed, count, progress) for job in jobs]
+        results = [run(job, lab, seed, count, progress, thorough) for job in jobs]
     if json:
         common.print_json([result._asdict() for result in results])
         return

@@ -10,6 +10,8 @@ from isaac_py.tuning.tasks import Job
 
 _FRONT_RUNNERS = 4
 _EFFORT = 3
+# A thorough contest admits kernels this many times more hopeless than a tune does.
+_THOROUGH_LENIENCY = 10.0
 
 
 class Contest:
@@ -21,10 +23,12 @@ class Contest:
         lab: Lab,
         entered: Sequence[Kernel],
         progress: Callable[[str], None],
+        thorough: bool,
         deadline: float = math.inf,
         extra_launch_us: float = 0.0,
     ) -> None:
         self._job, self._lab, self._extra_launch_us = job, lab, extra_launch_us
+        self._leniency = _THOROUGH_LENIENCY if thorough else 1.0
         self.rejected: dict[str, str] = {}
         self.names: list[str] = []
         for kernel in lab.qualify(job, entered, False, deadline, self.rejected.__setitem__):
@@ -35,7 +39,9 @@ class Contest:
         self, shape: str, names: list[str], rivals: list[str], effort: int
     ) -> dict[str, float]:
         names = [name for name in names if name not in self.rejected]
-        timings = self._lab.time(self._job, shape, names, self.rejected.__setitem__, rivals, effort)
+        timings = self._lab.time(
+            self._job, shape, names, self.rejected.__setitem__, rivals, effort, self._leniency
+        )
         return {name: us + self._extra_launch_us * (launches - 1) for name, us, launches in timings}
 
     def heats(self, shape: str) -> dict[str, float]:

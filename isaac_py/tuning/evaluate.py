@@ -15,7 +15,7 @@ from isaac_py.tuning.fit import geomean
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.portfolio import choose_portfolio, cost_table
 from isaac_py.tuning.search import sample_shapes
-from isaac_py.tuning.store import TimingStore
+from isaac_py.tuning.store import known_rows
 from isaac_py.tuning.tasks import Job
 
 
@@ -50,12 +50,18 @@ def nearest_winners(job: Job, rows: pd.DataFrame) -> Callable[[Problem], list[st
 
 
 def evaluate(
-    job: Job, lab: Lab, seed: int, count: int, progress: Callable[[str], None]
+    job: Job,
+    lab: Lab,
+    seed: int,
+    count: int,
+    progress: Callable[[str], None],
+    thorough: bool = False,
 ) -> Evaluation:
-    model, store = find_model(*job), TimingStore(job)
+    model, rows = find_model(*job), known_rows(job)
+    tuned_on = set(rows["shape"])
     kernels = {kernel.name: kernel for kernel in job.op.kernels(job.device, job.dtype)}
-    contest = Contest(job, lab, list(kernels.values()), progress)
-    fresh = (shape for shape in sample_shapes(job, False, [1, seed]) if shape not in store.tried)
+    contest = Contest(job, lab, list(kernels.values()), progress, thorough)
+    fresh = (shape for shape in sample_shapes(job, False, [1, seed]) if shape not in tuned_on)
     heats, winners = {}, {}
     for shape in itertools.islice(fresh, count):
         times = contest.heats(shape)
@@ -67,7 +73,7 @@ def evaluate(
 
     # The fixed kernel is the best in hindsight. Where it is illegal, the next best stands in.
     fixed = choose_portfolio(pd.DataFrame.from_dict(heats, orient="index"), len(kernels), 0.0)
-    nearest, sound = nearest_winners(job, store.rows()), set(contest.names)
+    nearest, sound = nearest_winners(job, rows), set(contest.names)
     shares: dict[str, dict[str, float]] = {"pick": {}, "fixed": {}, "nearest": {}}
     for shape, winner in winners.items():
         problem = job.op.case(shape, job.dtype).problem

@@ -164,10 +164,11 @@ class Lab:
         reject: Reject,
         rivals: Sequence[str] = (),
         effort: int = 1,
+        leniency: float = 1.0,
     ) -> list[Timing]:
-        """Kernels that are hopeless beside `rivals` are left out."""
+        """Kernels that are hopeless beside `rivals` are left out. `leniency` scales that limit."""
         try:
-            arguments = job, shape, names, list(rivals), effort
+            arguments = job, shape, names, list(rivals), effort, leniency
             return self._run(self._run_timeout_s + len(names), tasks.time_kernels, *arguments)
         except WorkerError as error:
             if "OUT_OF_MEMORY" in str(error):
@@ -175,4 +176,8 @@ class Lab:
             if len(names) == 1:
                 reject(names[0], f"on {shape}, {error}")
                 return []
-        return [t for name in names for t in self.time(job, shape, [name], reject, rivals, effort)]
+        return [
+            t
+            for name in names
+            for t in self.time(job, shape, [name], reject, rivals, effort, leniency)
+        ]

@@ -17,7 +17,7 @@ from isaac_py.tuning import plots
 from isaac_py.tuning.fit import geomean, is_held_out
 from isaac_py.tuning.portfolio import cost_table
 from isaac_py.tuning.search import sample_shapes
-from isaac_py.tuning.store import TimingStore
+from isaac_py.tuning.store import known_rows
 from isaac_py.tuning.tasks import Job
 
 MAX_BENCH_BYTES = 64 << 20
@@ -31,7 +31,7 @@ class Section(NamedTuple):
 
 
 def model_section(job: Job) -> Section:
-    model, rows = find_model(*job), TimingStore(job).rows()
+    model, rows = find_model(*job), known_rows(job)
     table = cost_table(rows[~rows["narrow"].astype(bool)])
     records = []
     for shape in list(table.index) or itertools.islice(

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from isaac_py.core.archive import read_archive, write_archive
+from isaac_py.core.ceilings import shipped_folder
 from isaac_py.core.errors import IsaacWarning
-from isaac_py.core.paths import user_folder
+from isaac_py.core.paths import SHIPPED_MODELS, user_folder
 from isaac_py.tuning.tasks import Job, Timing
 
 FORMAT = 1
@@ -126,6 +127,15 @@ class TimingStore:
 
     def rows(self) -> pd.DataFrame:
         return current_rows(self._job, self._all_rows(), set(self.rejected))
+
+
+def known_rows(job: Job) -> pd.DataFrame:
+    """This machine's timings, or else those of the shipped model, which a checkout has."""
+    rows, folder = TimingStore(job).rows(), shipped_folder(job.device)
+    if len(rows) or not folder:
+        return rows
+    path = SHIPPED_MODELS / folder / "timings" / f"{job.op.name}-{job.dtype}.npz"
+    return current_rows(job, read_timings(path)[1], set()) if path.exists() else rows
 
 
 def current_rows(job: Job, rows: pd.DataFrame, rejected: set[str]) -> pd.DataFrame:

@@ -93,7 +93,7 @@ def verify(job: Job, name: str, narrow: bool) -> str | None:
 
 
 def time_kernels(
-    job: Job, shape: str, names: list[str], rivals: list[str], effort: int
+    job: Job, shape: str, names: list[str], rivals: list[str], effort: int, leniency: float = 1.0
 ) -> list[Timing]:
     """Times the named kernels, except those that are illegal, or hopeless beside `rivals`."""
     case = job.op.case(shape, job.dtype)
@@ -105,7 +105,7 @@ def time_kernels(
     if plans and rivals:
         best = min(estimate for _, _, estimate in plans)
         limit = max(_HOPELESS_RATIO * best, _HOPELESS_FLOORS * ceilings(job.device).launch_us)
-    plans = [plan for plan in plans if plan[0].name in wanted and plan[2] <= limit]
+    plans = [plan for plan in plans if plan[0].name in wanted and plan[2] <= limit * leniency]
     # Kernels that differ only in a limit that this shape does not reach share one timing.
     distinct: dict[object, tuple[Schedule, float]] = {}
     keys = []

@@ -67,7 +67,7 @@ def _pin_job(
     kernels = dict.fromkeys([*picks.values(), *model.kernels, *op.kernels(device, dtype)])
     entered = [k for k in kernels if any(k.accepts(cases[shape].problem) for shape in picks)]
     deadline = start + seconds / 2
-    contest = Contest(job, lab, entered, progress, deadline, EXTRA_LAUNCH_US)
+    contest = Contest(job, lab, entered, progress, True, deadline, EXTRA_LAUNCH_US)
     whole = time.monotonic() < deadline or len(contest.names) + len(contest.rejected) >= len(
         entered
     )
@@ -76,7 +76,7 @@ def _pin_job(
     def search(shape: str) -> tuple[Pin, float | None] | None:
         """The winner, and the time of the kernel that the shape had before."""
         case, pick = cases[shape], picks[shape].name
-        plans = planned(case, sound)
+        plans = planned(case, list(dict.fromkeys([picks[shape], *sound])))
         # A user's shape may need variants that no probe does.
         schedules = [case.schedule(kernel, split) for kernel, split, _ in plans]
         list(lab.compile(launch.source for each in schedules for launch in each.launches))
@@ -84,7 +84,7 @@ def _pin_job(
         if not (times := contest.final(shape, [pick, winner]) if winner else {}):
             return None
         best = min(times, key=times.__getitem__)
-        split = {kernel.name: split for kernel, split, _ in plans}.get(best, 1)
+        split = {kernel.name: split for kernel, split, _ in plans}[best]
         return Pin(best, split, times[best], op.revisions(), whole), times.get(pick)
 
     left = dict.fromkeys(picks)
