@@ -34,7 +34,7 @@ def refit(name: str, pattern: str) -> None:
         path = SHIPPED_MODELS / name / timings.name
         rows = current_rows(job, rows, set(header["rejected"]))
         incumbent = Model.load(path, *job, "shipped") if path.exists() else None
-        model = fit(job, rows, incumbent, FIT_SECONDS)
+        model = fit(job, rows, incumbent or Model.analytical(*job), FIT_SECONDS)
         model.save(path)
         print(job, len(model.kernels), "kernels", model.header["score"])
 

@@ -103,7 +103,7 @@ def invented_timings(shapes=300):
 
 @pytest.fixture(scope="module")
 def fitted():
-    with mock.patch("isaac_py.tuning.fit._MAX_UPDATES", 2000):
+    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 2000):
         return fit(JOB, invented_timings(), None, 600)
 
 
@@ -113,7 +113,7 @@ def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
 
 
 def test_a_worse_fit_keeps_the_previous_predictions(fitted):
-    with mock.patch("isaac_py.tuning.fit._MAX_UPDATES", 1):
+    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 1):
         hasty = fit(JOB, invented_timings(), fitted, 600)
     assert hasty.header["kept_previous"]
     assert hasty.network is fitted.network

@@ -1,5 +1,7 @@
 """PyTorch tensors, on CUDA devices and on the CPU."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -107,11 +109,11 @@ class PyTorch(Library):
     def scratch_allocator(self, place: Place, driver: Driver) -> Callable[[int, Any], Memory]:
         if place == HOST:
             return super().scratch_allocator(place, driver)
-        device = torch.device("cuda", place.which)
+        empty = _empty_on(torch.device("cuda", place.which))
 
         # PyTorch reuses a block only on its own stream, and gives each capture a private pool.
         def allocate(nbytes: int, stream: Any) -> Memory:
-            block = torch.empty(nbytes, dtype=torch.uint8, device=device)
+            block = empty((nbytes,), (1,), torch.uint8)
             return Memory(block.data_ptr(), block)
 
         return allocate

@@ -22,6 +22,9 @@ class Device:
     runtime: str = ""  # the OpenCL platform
     driver: str = ""
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # hashing every field would show in the cost of a new shape
+
     @property
     def id(self) -> str:
         """What `--device` and ISAAC_DEVICE call it."""

@@ -46,6 +46,7 @@ class Tiling(NamedTuple):
     resident: int = 1  # blocks that fit on one unit
     max_split: int = 1  # blocks that may share the last extent
     split_fill: float = 1.0  # splitting stops at this many blocks a unit
+    units: int = 1  # that work on a tile together; the costs above are those of one
 
 
 ProblemT = TypeVar("ProblemT", bound=Problem)

@@ -45,7 +45,8 @@ class KernelSet:
         self._max_split = np.array([each.max_split for each in tilings], float)
         self._split_blocks = np.array([each.split_fill * device.units for each in tilings])
         self._capacities = (
-            np.array([(1.0, each.resident) for each in tilings]).T.copy() * device.units
+            np.array([(1 / each.units, each.resident / each.units) for each in tilings]).T.copy()
+            * device.units
         )
         compute_us = [
             each.step_flops * device.units / (peaks.peak(each.rate) * each.efficiency)

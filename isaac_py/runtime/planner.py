@@ -74,8 +74,13 @@ class Recipe(NamedTuple):
 Request = tuple[Recipe, tuple[Any, ...], Any, tuple[float, ...]]
 
 
+_libraries: dict[type, Library] = {}
+
+
 def common_library(names: Sequence[str], arrays: Sequence[Any]) -> Library:
-    library = library_of(arrays[0], names[0])
+    library = _libraries.get(type(arrays[0]))
+    if library is None:
+        library = _libraries[type(arrays[0])] = library_of(arrays[0], names[0])
     for name, array in zip(names, arrays, strict=False):
         if not isinstance(array, library.array_type):
             raise TypeError(
@@ -87,18 +92,16 @@ def common_library(names: Sequence[str], arrays: Sequence[Any]) -> Library:
 
 def make_plan(request: Request, library: Library) -> tuple[Planner, Place]:
     recipe, inputs, out, scalars = request
-    described = [
-        library.describe(x, name, False) for name, x in zip(recipe.names, inputs, strict=True)
-    ]
-    if out is not None:
-        described.append(library.describe(out, "out", True))
-    place = described[0][1]
-    for name, (_, other) in zip((*recipe.names, "out"), described, strict=False):
-        if other != place:
+    first, place = library.describe(inputs[0], recipe.names[0], False)
+    operands = [first]
+    others = inputs[1:] if out is None else (*inputs[1:], out)
+    for name, array in zip((*recipe.names[1:], "out"), others, strict=False):
+        operand, where = library.describe(array, name, len(operands) == len(inputs))
+        if where != place:
             raise ValueError(
-                f"{recipe.names[0]} is on {place} and {name} on {other}; move them to one device"
+                f"{recipe.names[0]} is on {place} and {name} on {where}; move them to one device"
             )
-    operands = [operand for operand, _ in described]
+        operands.append(operand)
     written = None if out is None else operands.pop()
     planner = Planner(driver_at(place), operands, written, len(scalars))
     recipe.prepare(planner, recipe.options)

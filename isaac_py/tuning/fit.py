@@ -1,6 +1,5 @@
 """From timings to a scored model. No device is needed."""
 
-import time
 import zlib
 from dataclasses import asdict
 from typing import NamedTuple
@@ -9,21 +8,13 @@ import numpy as np
 import pandas as pd
 
 from isaac_py.core.errors import DeviceError
-from isaac_py.core.family import Kernel
-from isaac_py.predictor.features import KernelSet
 from isaac_py.predictor.model import Model
-from isaac_py.predictor.network import Network
 from isaac_py.tuning.portfolio import choose_portfolio, cost_table
 from isaac_py.tuning.tasks import Job
+from isaac_py.tuning.train import train
 
-PORTFOLIO = 64
-HIDDEN = (64, 32)
-_MIN_GAIN = 2e-4  # of the mean log time, for a kernel to be worth compiling
-_MAX_UPDATES = 60_000
-_BATCH = 256
-_FORGIVEN = 0.85
-_SHRINKAGE = 10.0  # the L2 penalty, times the number of shapes
-_STEP_SIZE = 6e-3
+PORTFOLIO = 96
+_MIN_GAIN = 5e-5  # of the mean log time, for a kernel to be worth compiling
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
 
@@ -42,56 +33,6 @@ def is_held_out(shape: str) -> bool:
 
 def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
     return float(np.exp(np.mean(np.log(np.asarray(values, float)))))
-
-
-def _train(job: Job, kernels: list[Kernel], table: pd.DataFrame, seconds: float) -> Network:
-    from sklearn.neural_network import MLPRegressor
-    from threadpoolctl import threadpool_limits
-
-    deadline = time.monotonic() + seconds
-    stacked, identity = KernelSet(kernels), np.eye(len(kernels), dtype=np.float32)
-    inputs, targets, weights = [], [], []
-    times = table[[kernel.name for kernel in kernels]].dropna(how="all")
-    for shape, row in zip(times.index, times.to_numpy(), strict=True):
-        features = stacked.features(job.op.case(shape, job.dtype).problem)
-        timed = ~np.isnan(row)
-        inputs.append(np.hstack([features.table.T, identity])[timed])
-        targets.append((np.log(row) - features.log_estimates)[timed])
-        # Only the front-runners need telling apart; the rest need only look slow.
-        weights.append(np.maximum((np.nanmin(row) / row[timed]) ** 3, 0.02))
-    x, y, weight = np.vstack(inputs), np.hstack(targets), np.hstack(weights)
-    numeric = len(features.table)
-    mean, scale = x.mean(0), np.maximum(x.std(0), 0.5)
-    mean[numeric:], scale[numeric:] = 0, 1
-    x = (x - mean) / scale
-
-    batch = min(_BATCH, len(x))
-    regressor = MLPRegressor(
-        hidden_layer_sizes=HIDDEN, alpha=_SHRINKAGE / len(targets), batch_size=batch, random_state=0
-    )
-    epochs = min(_MAX_UPDATES * batch // len(x) + 1, 600)
-    offset, done = float(np.average(y, weights=weight)), 0.0
-    y, weight = (y - offset).astype(np.float32), weight.astype(np.float32)
-    shape_of = np.repeat(np.arange(len(targets)), [len(each) for each in targets])
-    shared = np.zeros_like(y)
-    with threadpool_limits(1):
-        for epoch in range(1, epochs + 1):
-            regressor.partial_fit(x, y - shared, sample_weight=weight)
-            if epoch % 4 == 0:
-                # An error that all kernels share on a shape changes no pick, so most is forgiven.
-                errors = np.bincount(shape_of, weight * (y - regressor.predict(x)))
-                means = errors / np.bincount(shape_of, weight)
-                shared = (_FORGIVEN * means[shape_of]).astype(np.float32)
-            # The step size falls to zero at whichever comes first, the last epoch or the deadline.
-            done = max(epoch / epochs, 1 - (deadline - time.monotonic()) / seconds)
-            if done >= 1:
-                break
-            regressor._optimizer.learning_rate_init = _STEP_SIZE * (1 - done) ** 1.5
-    (first, second, last), offsets = regressor.coefs_, regressor.intercepts_
-    first = first / scale[:, None]
-    kernel_offsets = first[numeric:] + offsets[0] - mean @ first
-    parts = first[:numeric], kernel_offsets, second, offsets[1], last[:, 0]
-    return Network(*(np.asarray(each, np.float32) for each in (*parts, offsets[2][0] + offset)))
 
 
 def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[float]":
@@ -124,7 +65,7 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         training.loc[training.index.isin(wide.index)], PORTFOLIO, _MIN_GAIN, [fallback.name]
     )
     kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
-    network = _train(job, kernels, training, seconds)
+    network = train(job, kernels, training, seconds)
 
     # A pick that was too hopeless to time counts as the slowest that was timed.
     slowest = held_out.max(axis=1)

@@ -1,5 +1,7 @@
 """Prepared launches: a call packs its values into one buffer and makes one driver call."""
 
+from __future__ import annotations
+
 import ctypes
 import struct
 import threading

@@ -171,15 +171,12 @@ class GemmFamily(Family[Gemm]):
         partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
         pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
         tiles_m, tiles_n = round_up(ceil_div(m, rows), self.tile_rows_together), ceil_div(n, cols)
-        sizes = (
-            *(m, n, k, batches, problem.inner_batches, tiles_m, tiles_n),
-            *(split, k_share, pitch * in_scratch),
-            *(problem.a_aligned, problem.b_aligned, problem.out_aligned),
-            *(problem.c is not None, problem.bias is not None),
-            ACTIVATIONS.index(problem.activation),
-            *_prefetch_bytes(problem, schedule.arrays),
-            *problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:],
-        )
+        sizes: tuple[int, ...] = m, n, k, batches, problem.inner_batches, tiles_m, tiles_n
+        sizes += split, k_share, pitch * in_scratch
+        sizes += problem.a_aligned, problem.b_aligned, problem.out_aligned
+        sizes += bool(problem.c), bool(problem.bias), ACTIVATIONS.index(problem.activation)
+        sizes += _prefetch_bytes(problem, schedule.arrays)
+        sizes += problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:]
         blocks = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n * split
         cluster = self.tile_rows_together
         if split > 1 and not in_scratch:

@@ -146,11 +146,11 @@ class HopperFamily(GemmFamily):
             # Clusters of more than two cannot use every unit.
             split_fill=0.91 if 2 < self.split_k <= MAX_CLUSTER and self.resident == 1 else 1,
         )
-        _, rows, cols, depth = tiling.tile
+        rows, cols, depth = self.tile_m * self.pair, self.tile_n, self.tile[2]
+        tile = (1, cols, rows, depth) if self.transposes else (1, rows, cols, depth)
         # TMA reads the cache faster than the estimate allows for, and pairs share their B.
         step_bytes = self.stage_bytes(True) / (1 + self.pair / 2)
-        tile = (1, cols, rows, depth) if self.transposes else tiling.tile
-        return tiling._replace(tile=tile, step_bytes=step_bytes)
+        return tiling._replace(tile=tile, step_bytes=step_bytes, units=self.pair)
 
     def _out_map(self, problem: Gemm) -> TensorMap | None:
         out, rows, cols, box = problem.out, problem.m, problem.n, (self._box_cols, 16)
