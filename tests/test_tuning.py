@@ -18,7 +18,7 @@ from isaac_py import IsaacWarning
 from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
-from isaac_py.tuning.fit import fit
+from isaac_py.tuning.fit import fit, is_held_out
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.search import measure
 from isaac_py.tuning.store import TimingStore, timings_folder
@@ -110,6 +110,15 @@ def fitted():
 def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
     assert fitted.header["score"]["share_of_best"] > 0.95
     assert fitted.header["score"]["gain_over_single"] > 1.3
+
+
+def test_shapes_that_a_resumed_tune_has_not_finished_are_not_scored():
+    rows = invented_timings()
+    unfinished = rows["shape"].isin(rows["shape"].unique()[150:])
+    rows = rows[~unfinished | rows["kernel"].isin(rows["kernel"].unique()[:2])]
+    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 1):
+        score = fit(JOB, rows, None, 600).header["score"]
+    assert score["shapes"] == sum(map(is_held_out, rows["shape"].unique()[:150]))
 
 
 def test_a_worse_fit_keeps_the_previous_predictions(fitted):

@@ -90,7 +90,7 @@ def cluster_stations(scheduler: str, jobs: Sequence[Job]) -> Iterator[list[Stati
     try:
         from distributed import Client
     except ImportError:
-        raise DeviceError("--scheduler needs Dask; pip install 'isaac_py[dask]'") from None
+        raise DeviceError("--scheduler needs Dask; pip install dask distributed") from None
     ops, wanted = list(dict.fromkeys(job.op for job in jobs)), jobs[0].device.key
     with Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False) as client:
         stations: list[Station] = []

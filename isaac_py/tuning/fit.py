@@ -67,6 +67,9 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
     network = train(job, kernels, training, seconds)
 
+    # A resumed tune may not yet have tried its newer kernels on the older shapes.
+    tried = rows[rows["kernel"].isin(names)].groupby("shape").size().reindex(held_out.index)
+    held_out = held_out[tried.fillna(0) >= 0.95 * tried.fillna(0).max()]
     # A pick that was too hopeless to time counts as the slowest that was timed.
     slowest = held_out.max(axis=1)
     worst = training.max(axis=1)
