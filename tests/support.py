@@ -172,6 +172,10 @@ def check(expected, actual):
     assert expected.mismatch(np.asarray(actual)) is None
 
 
+def has_subnormals(arrays):
+    return any(((each != 0) & (abs(each) < np.finfo(each.dtype).tiny)).any() for each in arrays)
+
+
 def forget_models():
     find_model.cache_clear()
     forget_prepared_calls()

@@ -11,7 +11,7 @@ from isaac_py.core.paths import SHIPPED_MODELS
 from isaac_py.ops import find_op
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.cache import binary_for
-from tests.support import H100, POSED, ROOT, needs_cpu, python
+from tests.support import H100, POSED, ROOT, has_subnormals, needs_cpu, python
 
 pytestmark = pytest.mark.usefixtures("home")
 SHIPPED = [path.stem.rpartition("-")[::2] for path in sorted(SHIPPED_MODELS.glob("h100/*.npz"))]
@@ -21,6 +21,7 @@ SHIPPED = [path.stem.rpartition("-")[::2] for path in sorted(SHIPPED_MODELS.glob
 def test_shipped_models_match_todays_templates(op, dtype):
     model = find_model(find_op(op), H100, dtype)
     assert (model.origin, model.stale) == ("shipped", False)
+    assert not has_subnormals(model.network)
     assert (model.path.parent / "timings" / model.path.name).exists()
 
 

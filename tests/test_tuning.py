@@ -20,11 +20,13 @@ from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
 from isaac_py.tuning.fit import fit, is_held_out
 from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.portfolio import cost_table
 from isaac_py.tuning.search import measure
 from isaac_py.tuning.store import TimingStore, timings_folder
 from isaac_py.tuning.tasks import Job, Timing
+from isaac_py.tuning.train import train
 from isaac_py.tuning.worker import Worker, WorkerError
-from tests.support import H100, ROOT, forget_models, python, working_devices
+from tests.support import H100, ROOT, forget_models, has_subnormals, python, working_devices
 from tests.toy_op import FLAWS, Toy
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -110,6 +112,13 @@ def fitted():
 def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
     assert fitted.header["score"]["share_of_best"] > 0.95
     assert fitted.header["score"]["gain_over_single"] > 1.3
+
+
+def test_a_long_fit_leaves_no_subnormal_weights_to_slow_each_choice():
+    rows = invented_timings(12)
+    kernels = [OP.kernel(name, *JOB[1:]) for name in rows["kernel"].unique()]
+    with mock.patch.multiple("isaac_py.tuning.train", _BATCH=8, _MAX_UPDATES=6000):
+        assert not has_subnormals(train(JOB, kernels, cost_table(rows), 600))
 
 
 def test_shapes_that_a_resumed_tune_has_not_finished_are_not_scored():

@@ -123,6 +123,8 @@ class TorchBench(Workbench):
     def record(self, calls: Sequence[Call]) -> Replay:
         if not self._cuda:
             return super().record(calls)
+        # Earlier graphs' memory is returned only on request, and never during a capture.
+        self.xp.cuda.empty_cache()
         graph = self.xp.cuda.CUDAGraph()
         start, end = (self.xp.cuda.Event(enable_timing=True, external=True) for _ in range(2))
         graph.capture_begin()

@@ -6,6 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 
+def drop_negligible(weights: np.ndarray) -> None:
+    """Training decays the weights of unused units until they are subnormal, and Intel's
+    processors take a hundred times longer to multiply those."""
+    weights[np.abs(weights) < 1e-12] = 0
+
+
 class Network(NamedTuple):
     """Predicts log(time / analytical estimate) through two hidden layers with ReLU."""
 

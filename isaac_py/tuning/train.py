@@ -9,7 +9,7 @@ import pandas as pd
 
 from isaac_py.core.family import Kernel
 from isaac_py.predictor.features import KernelSet
-from isaac_py.predictor.network import Network
+from isaac_py.predictor.network import Network, drop_negligible
 from isaac_py.tuning.tasks import Job
 
 HIDDEN = (64, 32)
@@ -85,6 +85,8 @@ def train(job: Job, portfolio: list[Kernel], table: pd.DataFrame, seconds: float
     with threadpool_limits(1):
         for epoch in range(1, epochs + 1):
             regressor.partial_fit(x, y - shared, sample_weight=weights)
+            for layer in regressor.coefs_:
+                drop_negligible(layer)
             if epoch % 4 == 0:
                 errors = np.bincount(shapes, weights * (y - regressor.predict(x)))
                 shared = (_FORGIVEN * errors / np.bincount(shapes, weights))[shapes].astype(y.dtype)
