@@ -76,9 +76,8 @@ def measure(job: Job, lab: Lab, store: TimingStore, seconds: float, progress: Pr
         table = cost_table(rows[rows["narrow"].astype(bool)])
         best = choose_portfolio(table, SURVIVORS, 0.0) if len(table) else []
         by_name = {kernel.name: kernel for kernel in everything}
-        # The model in use must be timed too, or the new one could not be shown to beat it.
-        pairs = itertools.zip_longest([by_name[name] for name in best], incumbent.kernels)
-        finalists = [incumbent.fallback, *filter(None, itertools.chain(*pairs))]
+        # The model in use comes first: untimed, it could not be shown to be beaten.
+        finalists = [incumbent.fallback, *incumbent.kernels, *(by_name[name] for name in best)]
         # A few narrow shapes cannot show every winner, so the rest follow while time allows.
         finalists += everything
         qualified = qualify(finalists, False, after(0.4))

@@ -3,16 +3,12 @@
 // For each step of K it packs the block's rows of A, then one narrow panel of B at a time, and
 // multiplies them in a REGISTER_ROWS x REGISTER_VECTORS tile of vector registers.
 {% include "gemm/epilogue.h" %}
-
-{% set vector = {"f32": "float", "f64": "double", "i32": "int"}[acc] ~ lanes %}
-typedef {{ vector }} Vector;
-#define PANEL (REGISTER_VECTORS * LANES)
+{% include "gemm/cpu_panel.h" %}
 
 // Widens a rows x cols piece into `to`, with the contiguous axis of the source innermost.
 #define PACK(to, pitch, from, rows, cols, row_stride, col_stride)                               \
     if (col_stride == 1) {                                                                      \
-        for (int i = 0; i < rows; ++i)                                                          \
-            for (int j = 0; j < cols; ++j) to[i * pitch + j] = WIDEN(INPUT, from[i * row_stride + j]); \
+        for (int i = 0; i < rows; ++i) pack_run(to + i * pitch, from + i * row_stride, cols);   \
     } else {                                                                                    \
         for (int j = 0; j < cols; ++j)                                                          \
             for (int i = 0; i < rows; ++i)                                                      \
@@ -22,8 +18,9 @@ typedef {{ vector }} Vector;
 KERNEL(1, 1) {
     SHARED ACC a_block[TILE_M * TILE_K], b_panel[TILE_K * PANEL], totals[TILE_M * TILE_N];
     BEGIN_KERNEL();
-    const Place place = locate(args, BLOCK_ID, 4);
-    const int rows = MIN(args->m - place.row, TILE_M), cols = MIN(args->n - place.col, TILE_N);
+    Place place = locate(args, BLOCK_ID, 4);
+    const int rows = even_out(&place.row, args->m, args->tiles_m, TILE_M, REGISTER_ROWS);
+    const int cols = even_out(&place.col, args->n, args->tiles_n, TILE_N, PANEL);
     i64 k = place.k_begin;
     do {
         const int depth = MIN(place.k_end - k, TILE_K);
@@ -40,15 +37,11 @@ KERNEL(1, 1) {
                 PACK(b_panel, PANEL, b, depth, (cols - col), args->b_row, args->b_col)
             }
             for (int row = 0; row < rows; row += REGISTER_ROWS) {
-                Vector sums[REGISTER_ROWS][REGISTER_VECTORS] = {{0}};
-                for (int d = 0; d < depth; ++d)
-                    UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
-                        UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j)
-                            sums[i][j] += a_block[(row + i) * TILE_K + d] * ((LOCAL Vector*)b_panel)[d * REGISTER_VECTORS + j];
+                const Sums sums = multiply_panel(a_block + row * TILE_K, TILE_K, 1, b_panel, depth);
                 UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) {
                     LOCAL Vector* total = (LOCAL Vector*)(totals + (row + i) * TILE_N + col);
                     UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j)
-                        total[j] = k == place.k_begin ? sums[i][j] : total[j] + sums[i][j];
+                        total[j] = k == place.k_begin ? sums.at[i][j] : total[j] + sums.at[i][j];
                 }
             }
         }

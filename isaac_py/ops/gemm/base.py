@@ -17,6 +17,7 @@ MAX_CLUSTER = 8  # the largest that every device with clusters allows
 MAX_SPLIT = 512
 _PREFETCH_WHOLE, _PREFETCH_PART = 8 << 20, 2 << 20
 
+_HOST_PARAMETERS = ("split_k", "split_fill", "swap")
 _MATRICES = ("a", "b", "out", "c", "bias")
 _SIZES = (
     *("m", "n", "k", "batches", "inner_batches", "tiles_m", "tiles_n"),
@@ -131,8 +132,8 @@ class GemmFamily(Family[Gemm]):
     def source(self, a_k_major: bool, b_k_major: bool, more: Signature = _NO_MORE) -> Source:
         layout = a_k_major, b_k_major
         if layout not in self._sources:
-            # How far K is split is an argument, so kernels that differ only there share a binary.
-            constants = {k: v for k, v in self.parameters.items() if not k.startswith("split_")}
+            # Kernels that differ only in what the host decides share a binary.
+            constants = {k: v for k, v in self.parameters.items() if k not in _HOST_PARAMETERS}
             constants |= dict(zip(("tile_m", "tile_n", "tile_k"), self.tile, strict=True))
             constants |= {"a_k_major": a_k_major, "b_k_major": b_k_major, "threads": self.threads}
             constants |= {"repairs": self.repairs, **self.derived(*layout)}

@@ -9,6 +9,15 @@ from isaac_py.core.family import Tiling
 from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, runs_dtype
 
 
+def vector_lanes(device: Device, dtype: str) -> int:
+    return min(16, max(2, device.vector_bytes // ITEMSIZE[accumulator(dtype)]))
+
+
+def vector_registers(device: Device) -> int:
+    """AVX2 has 16; AVX-512 and Arm have 32."""
+    return 16 if device.vector_bytes == 32 else 32
+
+
 @dataclass(frozen=True)
 class Cpu(GemmFamily):
     register_rows: int
@@ -26,8 +35,8 @@ class Cpu(GemmFamily):
         if device.kind != "cpu" or not runs_dtype(device, dtype):
             return {}
         return {
-            "register_rows": (4, 6),
-            "register_vectors": (1, 2, 4),
+            "register_rows": (6,),
+            "register_vectors": (2, 4),
             "block_rows": (48, 192),
             "block_cols": (64, 192),
             "tile_k": (32, 96),
@@ -36,7 +45,7 @@ class Cpu(GemmFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        blocks = [(48, 64, 32), (48, 64, 96), (48, 192, 96), (192, 64, 96), (192, 192, 96)]
+        blocks = [(48, 64, 32), (48, 64, 96), (48, 192, 96), (192, 192, 96)]
         return [(6, 2, *block, split) for block in blocks for split in (1, MAX_SPLIT)]
 
     @property
@@ -47,21 +56,17 @@ class Cpu(GemmFamily):
     def threads(self) -> int:
         return 1
 
-    @property
-    def _lanes(self) -> int:
-        return min(16, max(2, self.device.vector_bytes // ITEMSIZE[accumulator(self.dtype)]))
-
     def valid(self) -> bool:
         rows, cols, depth = self.tile
-        values = rows * cols + depth * (rows + self.register_vectors * self._lanes)
-        registers = 32 if self.device.vector_bytes != 32 else 16
-        return (
-            values * ITEMSIZE[accumulator(self.dtype)] <= self.device.shared_bytes
-            and (self.register_rows + 1) * self.register_vectors < registers
+        values = rows * cols + depth * (
+            rows + self.register_vectors * vector_lanes(self.device, self.dtype)
         )
+        return values * ITEMSIZE[accumulator(self.dtype)] <= self.device.shared_bytes and (
+            self.register_rows + 1
+        ) * self.register_vectors < vector_registers(self.device)
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
-        return {"lanes": self._lanes}
+        return {"lanes": vector_lanes(self.device, self.dtype)}
 
     def tiling(self) -> Tiling:
         rate = "fma64" if self.dtype == "float64" else "fma"

@@ -13,6 +13,8 @@ from isaac_py.core.dtypes import FLOATS, ITEMSIZE
 from isaac_py.core.op import Case, Expected, Op
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.gemm.cpu import Cpu
+from isaac_py.ops.gemm.cpu_skinny import CpuSkinny
+from isaac_py.ops.gemm.cpu_streamed import CpuStreamed
 from isaac_py.ops.gemm.direct import Direct
 from isaac_py.ops.gemm.dmma import Dmma
 from isaac_py.ops.gemm.mma import Mma
@@ -44,7 +46,7 @@ def _log_uniform(rng: "np.random.Generator", low: float, high: float) -> int:
 class GemmOp(Op):
     name = "gemm"
     dtypes = (*FLOATS, "int8")
-    families = (Tiled, Cpu, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
+    families = (Tiled, Cpu, CpuStreamed, CpuSkinny, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str, fused: bool = False) -> Case:
