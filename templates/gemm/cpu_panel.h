@@ -29,8 +29,10 @@ DEVICE Vector load_wide(GLOBAL const INPUT* from) {
     return vload_half{{ lanes }}(0, (GLOBAL const half*)from);
 {% elif input == "bf16" %}
     return as_{{ vector }}(convert_uint{{ lanes }}(LOAD_VECTOR(from)) << 16);
+{% elif input == "i8" %}
+    return convert_{{ vector }}(LOAD_VECTOR((GLOBAL const char*)from));
 {% else %}
-    return convert_{{ vector }}(LOAD_VECTOR(from));
+    return LOAD_VECTOR(from);
 {% endif %}
 }
 
