@@ -130,6 +130,13 @@ def test_shapes_that_a_resumed_tune_has_not_finished_are_not_scored():
     assert score["shapes"] == sum(map(is_held_out, rows["shape"].unique()[:150]))
 
 
+def test_a_fit_on_few_shapes_keeps_starters_that_won_none_of_them():
+    rows = invented_timings(60)
+    rows.loc[rows["kernel"] == (loser := rows["kernel"].unique()[3]), "us"] *= 100
+    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 500):
+        assert loser in [kernel.name for kernel in fit(JOB, rows, None, 600).kernels]
+
+
 def test_a_worse_fit_keeps_the_previous_predictions(fitted):
     with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 1):
         hasty = fit(JOB, invented_timings(), fitted, 600)

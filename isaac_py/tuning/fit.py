@@ -15,6 +15,7 @@ from isaac_py.tuning.train import train
 
 PORTFOLIO = 96
 _MIN_GAIN = 5e-5  # of the mean log time, for a kernel to be worth compiling
+_ENOUGH_SHAPES = 400
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
 
@@ -61,9 +62,10 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         held_out = wide.iloc[:1]
     training = table.drop(held_out.index)[wide.columns].dropna(how="all")
     fallback = Model.analytical(op, device, dtype).fallback
-    names = choose_portfolio(
-        training.loc[training.index.isin(wide.index)], PORTFOLIO, _MIN_GAIN, [fallback.name]
-    )
+    examples = training.loc[training.index.isin(wide.index)]
+    # A few hundred shapes miss whole regimes, which the starters were chosen to cover.
+    required = op.starters(device, dtype) if len(examples) < _ENOUGH_SHAPES else [fallback]
+    names = choose_portfolio(examples, PORTFOLIO, _MIN_GAIN, [each.name for each in required])
     kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
     network = train(job, kernels, training, seconds)
 
