@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+MAX_CLUSTER = 8  # the largest that every device with clusters allows
+RESERVED_SHARED_BYTES = 1024  # by the system, for each block
+
 
 @dataclass(frozen=True)
 class Device:
@@ -39,6 +42,10 @@ class Device:
         # A partitioned GPU keeps its name, and a CPU's thread count can be set.
         parts.append(f"x{self.units}")
         return "-".join(re.findall(r"[a-z0-9]+", " ".join(parts).lower().replace("(r)", "")))
+
+    def shared_share(self, resident: int) -> int:
+        """The shared memory that each of so many blocks on a unit may have."""
+        return (self.shared_bytes + RESERVED_SHARED_BYTES) // resident - RESERVED_SHARED_BYTES
 
     @property
     def has_clusters(self) -> bool:

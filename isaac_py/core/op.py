@@ -1,5 +1,6 @@
 """What an op declares: its families, the shapes to tune on, and the right answer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ class Expected:
             f"{np.sum(~right)} of {right.size} elements are wrong: "
             f"{actual[first]} at {first} should be {self.values[first]}"
         )
+
+
+def log_uniform(rng: "np.random.Generator", low: float, high: float) -> int:
+    """A size from `low` to `high`, as likely in one octave as in another."""
+    return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
 
 
 class Op(ABC):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import RESERVED_SHARED_BYTES, Device
 from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, accumulator
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source, TensorMap
@@ -13,7 +13,6 @@ from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.gemm.problem import ACTIVATIONS, Gemm, Matrix, result_dtype
 
 COMBINE = "gemm/combine.cl"
-MAX_CLUSTER = 8  # the largest that every device with clusters allows
 MAX_SPLIT = 512
 _PREFETCH_WHOLE, _PREFETCH_PART = 8 << 20, 2 << 20
 
@@ -199,7 +198,9 @@ class GemmFamily(Family[Gemm]):
 
 def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: int) -> int:
     """Blocks that fit on a GPU's unit at once, given the registers that each thread needs."""
-    by_memory = (device.shared_bytes + 1024) // (shared_bytes + 1024)
+    by_memory = (device.shared_bytes + RESERVED_SHARED_BYTES) // (
+        shared_bytes + RESERVED_SHARED_BYTES
+    )
     return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
 
 

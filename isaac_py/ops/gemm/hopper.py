@@ -5,17 +5,17 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+from isaac_py.core.device import MAX_CLUSTER
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Signature, Source, TensorMap
 from isaac_py.core.operand import VECTOR_BYTES
-from isaac_py.ops.gemm.base import MAX_CLUSTER, Extras, GemmFamily
+from isaac_py.ops.gemm.base import Extras, GemmFamily
 from isaac_py.ops.gemm.problem import Gemm, Matrix, result_dtype
 
 _MAX_STAGES = 12
 _WARP_STAGING_BYTES = 4096
 _BARRIER_BYTES = 16 * _MAX_STAGES
-_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 # The kernels count rows, columns and K in 32 bits.
 _MAX_EXTENT = (1 << 31) - (1 << 10)
 _MAX_STRIDE_BYTES = 1 << 40
@@ -97,7 +97,7 @@ class HopperFamily(GemmFamily):
     @cached_property
     def _memory(self) -> dict[bool, tuple[int, int]]:
         """Stages and bytes of shared memory, by whether B is K-major."""
-        share = (self.device.shared_bytes + _RESERVED_BYTES) // self.resident - _RESERVED_BYTES
+        share = self.device.shared_share(self.resident)
         fixed = 4 * self.consumers * _WARP_STAGING_BYTES + _BARRIER_BYTES
         sizes = {k_major: self.stage_bytes(k_major) for k_major in (False, True)}
         stages = {key: min((share - fixed) // size, _MAX_STAGES) for key, size in sizes.items()}

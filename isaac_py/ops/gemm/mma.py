@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
-from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, GemmFamily, resident_blocks
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks
 from isaac_py.ops.gemm.problem import Gemm
 
 # Tensor cores truncate their sums. With fewer terms than this, that error would stand out

@@ -1,6 +1,5 @@
 """GEMM for the tuner: its families, its shapes and its reference."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,7 +9,7 @@ import numpy as np
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE
-from isaac_py.core.op import Case, Expected, Op
+from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.gemm.cpu import Cpu
 from isaac_py.ops.gemm.cpu_skinny import CpuSkinny
@@ -37,10 +36,6 @@ def _stored(dtype: str, batch: tuple[int, ...], rows: int, cols: int, order: str
         return Operand.dense(dtype, (*batch, rows, cols))
     *outer, col, row = Operand.dense(dtype, (*batch, cols, rows)).strides
     return Operand(dtype, (*batch, rows, cols), (*outer, row, col))
-
-
-def _log_uniform(rng: "np.random.Generator", low: float, high: float) -> int:
-    return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
 
 
 class GemmOp(Op):
@@ -80,16 +75,14 @@ class GemmOp(Op):
             low = (
                 [rng.choice([1, 1, 16, 256]) for _ in range(3)] if rng.random() < 0.7 else [256] * 3
             )
-            m, n = (
-                _log_uniform(rng, low[i], 65536 if rng.random() < 0.2 else 8192) for i in (0, 1)
-            )
-            k = _log_uniform(rng, low[2], 1 << 20 if rng.random() < 0.1 else 32768)
-            batch = _log_uniform(rng, 2, 65536) if rng.random() < 0.12 else 1
+            m, n = (log_uniform(rng, low[i], 65536 if rng.random() < 0.2 else 8192) for i in (0, 1))
+            k = log_uniform(rng, low[2], 1 << 20 if rng.random() < 0.1 else 32768)
+            batch = log_uniform(rng, 2, 65536) if rng.random() < 0.12 else 1
             if batch > 1:
-                m, n, k = (_log_uniform(rng, 1, 1024) for _ in range(3))
+                m, n, k = (log_uniform(rng, 1, 1024) for _ in range(3))
             elif rng.random() < 0.02:
-                m = _log_uniform(rng, 65536, 1 << 22)
-                n, k = _log_uniform(rng, 1, 32), _log_uniform(rng, 1, 32)
+                m = log_uniform(rng, 65536, 1 << 22)
+                n, k = log_uniform(rng, 1, 32), log_uniform(rng, 1, 32)
             if rng.random() < 0.6:
                 multiple = int(rng.choice([8, 16, 64, 128]))
                 m, n, k = (

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.launch import Schedule, TensorMap
 from isaac_py.core.operand import round_up
 from isaac_py.ops.gemm import repack
-from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, Extras
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, Extras
 from isaac_py.ops.gemm.hopper import HopperFamily, more_arguments, tensor_map
 from isaac_py.ops.gemm.problem import Gemm, Matrix
 

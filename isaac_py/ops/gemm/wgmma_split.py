@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.launch import Schedule, Source
 from isaac_py.core.operand import ceil_div
-from isaac_py.ops.gemm.base import COMBINE, MAX_CLUSTER, MAX_SPLIT, Extras, gemm_source
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, Extras, gemm_source
 from isaac_py.ops.gemm.hopper import HopperFamily, more_arguments, swizzled_map
 from isaac_py.ops.gemm.mma import MIN_SPLIT_FLOAT_K
 from isaac_py.ops.gemm.problem import Gemm

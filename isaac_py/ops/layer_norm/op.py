@@ -1,6 +1,5 @@
 """The norms for the tuner: their families, their shapes and their reference."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -9,7 +8,7 @@ import numpy as np
 
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE
-from isaac_py.core.op import Case, Expected, Op
+from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.layer_norm.cpu import Cpu
 from isaac_py.ops.layer_norm.problem import MATRICES, as_norm
@@ -55,14 +54,11 @@ class LayerNormOp(Op):
         return row["shape"]
 
     def sample(self, rng: np.random.Generator, device: Device, dtype: str, narrow: bool) -> str:
-        def log_uniform(low: float, high: float) -> int:
-            return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
-
-        width = log_uniform(2, rng.choice([128, 16384, 1 << 21], p=[0.15, 0.65, 0.2]))
+        width = log_uniform(rng, 2, rng.choice([128, 16384, 1 << 21], p=[0.15, 0.65, 0.2]))
         if rng.random() < 0.6:
             width = round_up(width, min(int(rng.choice([4, 8, 64, 256])), 1 << width.bit_length()))
         most = max(_MAX_SAMPLE_BYTES[device.kind] / ITEMSIZE[dtype] / width, 1)
-        rows = log_uniform(max(most / 1000, 1) if rng.random() < 0.5 else 1, most)
+        rows = log_uniform(rng, max(most / 1000, 1) if rng.random() < 0.5 else 1, most)
         chances = {"-rms": 0.15, "-residual": 0 if narrow else 0.2, "-backward": 0.35}
         return f"{rows}x{width}" + "".join(k for k, p in chances.items() if rng.random() < p)
 

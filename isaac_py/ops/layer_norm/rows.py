@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Source
@@ -20,7 +20,6 @@ from isaac_py.ops.layer_norm.base import (
 from isaac_py.ops.layer_norm.problem import Norm
 
 ROWS, MEASURE = "layer_norm/rows.cl", "layer_norm/measure.cl"
-MAX_CLUSTER = 8
 
 _UNIT_REGISTERS = 65536
 _SHARE_ALIGNMENT = 64  # elements: shares start on a cache line

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import C_TYPE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
@@ -13,7 +13,6 @@ from isaac_py.ops.elementwise.walk import Axes, Walk, inverse
 from isaac_py.ops.reduce.problem import Reduction
 
 COMBINE = "reduce/combine.cl"
-MAX_CLUSTER = 8
 MAX_SPLIT = 2048
 MAX_STATE_BYTES = 24
 # Launch bounds leave a GPU's thread 64 registers, so this many are resident on a unit.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from isaac_py.core.device import Device
+from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
@@ -11,7 +11,6 @@ from isaac_py.core.operand import VECTOR_BYTES, ceil_div
 from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.reduce.base import (
     COMBINE,
-    MAX_CLUSTER,
     MAX_SPLIT,
     RESIDENT_THREADS,
     ReduceFamily,

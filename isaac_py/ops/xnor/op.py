@@ -9,7 +9,7 @@ import numpy as np
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
-from isaac_py.core.op import Case, Expected, Op
+from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.xnor.cpu import Cpu
 from isaac_py.ops.xnor.mma import Mma
@@ -80,7 +80,7 @@ class XnorOp(Op):
 
     def sample(self, rng: np.random.Generator, device: Device, dtype: str, narrow: bool) -> str:
         def size(low: int, high: int) -> int:
-            drawn = int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
+            drawn = log_uniform(rng, low, high)
             return round_up(drawn, 32) if rounded and drawn > 16 else drawn
 
         while True:

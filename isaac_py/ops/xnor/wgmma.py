@@ -15,15 +15,9 @@ _STEP_BYTES = 128
 _MAX_STAGES = 8
 _START_BYTES = 15_000  # starting the pipeline takes as long as storing this much
 PIECE_BYTES = 16 * 40 * 4  # for each consumer warp: see fragments.cuh
-_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MAX_EXTENT = 2**31 - 2**10  # TMA's coordinates have 32 bits
 # The share of extra waves that is worth paying for each block to keep to one column of tiles.
 _RECOUNT_COST = 0.15
-
-
-def shared_share(device: Device, resident: int) -> int:
-    """The shared memory that each of so many blocks on a unit may have."""
-    return (device.shared_bytes + _RESERVED_BYTES) // resident - _RESERVED_BYTES
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,7 @@ class Wgmma(XnorFamily):
 
     def _memory(self, packed: bool) -> tuple[int, int]:
         """Stages, and bytes of shared memory."""
-        share = shared_share(self.device, self.resident)
+        share = self.device.shared_share(self.resident)
         staging = 0 if packed else self.block_rows // 16 * PIECE_BYTES
         fixed = 4 * self.block_cols + staging + 16 * _MAX_STAGES
         stage_bytes = (self.block_rows + self.block_cols) * _STEP_BYTES

@@ -10,7 +10,7 @@ from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.xnor.base import XnorFamily
 from isaac_py.ops.xnor.mma import indexes_in_32_bits
 from isaac_py.ops.xnor.problem import Xnor
-from isaac_py.ops.xnor.wgmma import PIECE_BYTES, shared_share
+from isaac_py.ops.xnor.wgmma import PIECE_BYTES
 
 _UNIT_SIGNS, _UNIT_BYTES = 64, 16  # the latter of its entry in the kernel's table
 
@@ -62,7 +62,7 @@ class WgmmaConv(XnorFamily):
         return (
             problem.window is not None
             and indexes_in_32_bits(problem)
-            and self._shared_bytes(problem) <= shared_share(self.device, self.resident)
+            and self._shared_bytes(problem) <= self.device.shared_share(self.resident)
         )
 
     def tiling(self) -> Tiling:
