@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from isaac_py.bench import clblast
 from isaac_py.bench.runner import OURS, Benchmark
 from isaac_py.bench.workbench import Workbench
 from isaac_py.core.op import Case
@@ -34,7 +35,10 @@ class GemmBenchmark(Benchmark):
             if problem.dtype in ("float32", "float64"):
                 blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
                 found["OpenBLAS" if "openblas" in blas else "NumPy"] = np.matmul
-        elif bench.library != "pyopencl":
+        elif bench.library == "pyopencl":
+            if product := clblast.matmul(case):
+                found["CLBlast"] = product
+        else:
             name = "cuBLAS" if bench.device.backend == "cuda" else "PyTorch"
             if problem.dtype != "int8":
                 found[name] = bench.xp.matmul

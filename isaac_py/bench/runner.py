@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from isaac_py.bench.cpu_peers import match_peers
 from isaac_py.bench.roofline import floor_us
 from isaac_py.bench.workbench import Call, Workbench
 from isaac_py.core.errors import DeviceError
@@ -23,8 +24,7 @@ _CACHE_MULTIPLE = 3
 _MAX_CALLS = 100
 _ROUND_US = {"gpu": 1500.0, "cpu": 30_000.0}
 _ROUNDS = 4
-# OpenBLAS's threads spin for a while after a call, and would slow whoever came next.
-_CPU_PAUSE_S = 0.12
+_IDLE_S, _MAX_IDLE_CHECKS = 0.004, 60
 
 
 class Benchmark(ABC):
@@ -73,6 +73,15 @@ class Result:
         }
 
 
+def _await_idle_threads() -> None:
+    """A library's threads spin for a while after a call, and would slow whoever came next."""
+    for _ in range(_MAX_IDLE_CHECKS):
+        before = time.process_time()
+        time.sleep(_IDLE_S)
+        if time.process_time() - before < _IDLE_S / 8:
+            return
+
+
 def run_benchmark(benchmark: Benchmark, bench: Workbench, shape: str, dtype: str) -> Result:
     op, device = benchmark.op, bench.device
     case = op.case(shape, dtype)
@@ -81,23 +90,30 @@ def run_benchmark(benchmark: Benchmark, bench: Workbench, shape: str, dtype: str
     copies = int(min(_CACHE_MULTIPLE * device.cache_bytes / problem.nbytes + 1, _MAX_CALLS))
     sets = benchmark.arguments(case, bench, copies)
     contenders = benchmark.contenders(case, bench)
+    if device.kind == "cpu":
+        match_peers(device)
     if fault := benchmark.mismatch(case, bench, sets[0], contenders[OURS](*sets[0])):
         raise DeviceError(f"wrong result for {dtype} {op.name} {shape}: {fault}")
 
     count = int(min(max(_ROUND_US[device.kind] / floor, copies), _MAX_CALLS))
     calls: dict[str, list[Call]] = {}
+    wakers: dict[str, list[Call]] = {}
     for name, function in contenders.items():
         function(*sets[0])
         # A peer that is far from the roofline gets fewer calls.
         once = bench.whole_call_us([partial(function, *sets[0])])
         affordable = max(1, min(count, int(20 * _ROUND_US[device.kind] / once)))
         calls[name] = [partial(function, *sets[(i + 1) % copies]) for i in range(affordable)]
+        # Waking a library's threads would show in a short round.
+        wakers[name] = [partial(function, *sets[0])] * (once < _ROUND_US["cpu"])
 
     def interleave(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
         times: dict[str, list[float]] = {name: [] for name in timers}
         for turn in range(rounds):
             for name in list(timers)[:: -1 if turn % 2 else 1]:
-                time.sleep(_CPU_PAUSE_S * (device.kind == "cpu"))
+                if device.kind == "cpu":
+                    _await_idle_threads()
+                    bench.whole_call_us(wakers[name])
                 times[name].append(timers[name]() / len(calls[name]))
         return {name: statistics.median(each) for name, each in times.items()}
 

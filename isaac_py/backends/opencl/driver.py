@@ -25,6 +25,7 @@ from isaac_py.core.errors import CompileError, DeviceError
 from isaac_py.core.launch import Launch, Schedule, Source
 
 _CACHE_LINE = 64
+_THREAD_LOCAL_EXECUTION = 1 << 31  # the queue property of cl_intel_exec_by_local_thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,14 @@ class OpenClDriver(Driver):
         profiling = 0 if self.device.host_memory else cl.command_queue_properties.PROFILING_ENABLE
         return cl.CommandQueue(self.context, self.handle, profiling)
 
+    @cached_property
+    def _inline_queue(self) -> cl.CommandQueue | None:
+        """Runs a kernel within the call that enqueues it, which saves waking another thread."""
+        offered = "cl_intel_exec_by_local_thread" in self.handle.extensions
+        if not (offered and self.device.host_memory):
+            return None
+        return cl.CommandQueue(self.context, self.handle, _THREAD_LOCAL_EXECUTION)
+
     def load(self, source: Source, binary: bytes) -> Any:
         program = _built(self.context, [self.handle], [binary])
         # A kernel object holds its arguments until it is enqueued.
@@ -103,6 +112,11 @@ class OpenClDriver(Driver):
                 done = enqueue(values[-1], kernel, items, group)
             done.wait()
 
+        def run_inline(values: list[Any]) -> None:
+            with lock:
+                set_bytes(0, pack(*pick(values)[:-1], sizes))
+                enqueue(inline_queue, kernel, items, group)
+
         def run_on_buffers(values: list[Any]) -> None:
             picked = pick(values)
             pointers = picked[:count]
@@ -112,6 +126,9 @@ class OpenClDriver(Driver):
                     kernel.set_arg(index, pointer.buffer)
                 enqueue(values[-1], kernel, items, group)
 
+        # PyOpenCL holds the GIL as it enqueues. Where threads are many, one block is brief.
+        if launch.blocks == 1 < self.device.units and (inline_queue := self._inline_queue):
+            return run_inline
         return run_on_addresses if self.device.host_memory else run_on_buffers
 
     def allocate(self, nbytes: int) -> Memory:

@@ -11,6 +11,9 @@ from isaac_py.backends.base import fork_guard
 from isaac_py.core.device import Device
 from isaac_py.core.errors import DeviceError
 
+# Intel's, then PoCL's before and since version 4.
+_THREAD_VARIABLES = ("DPCPP_CPU_NUM_CUS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
+
 
 def install_advice() -> str:
     if platform.machine().lower() in ("x86_64", "amd64"):
@@ -34,10 +37,31 @@ def _register_embedded_runtime() -> None:
 
 
 @cache
+def _cpu_threads() -> int:
+    """ISAAC_THREADS, or else every processor that this process may run on."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wanted = os.environ.get("ISAAC_THREADS", "").strip() or str(allowed or 1)
+    if not wanted.isdecimal() or not int(wanted):
+        raise ValueError(f"ISAAC_THREADS is {wanted!r}; set it to a positive whole number")
+    return min(int(wanted), allowed or 1)
+
+
+def _configure_cpu_runtimes() -> None:
+    """They too read their environment once."""
+    if _cpu_threads() != os.cpu_count():
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(_cpu_threads())))
+    else:
+        # Left free, PoCL's threads often wake on one processor. It pins them from the first
+        # processor on, which suits only a process that has them all.
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
+@cache
 def handles() -> list[cl.Device]:
     """In order of preference: GPUs, then CPUs, with PoCL's slower launches last."""
     fork_guard.start()
     _register_embedded_runtime()
+    _configure_cpu_runtimes()
     found: list[cl.Device] = []
     try:
         platforms = cl.get_platforms()
@@ -63,7 +87,8 @@ def describe(handle: cl.Device, index: int) -> Device:
         index=index,
         name=handle.name.strip(),
         kind="cpu" if cpu else "gpu",
-        units=handle.max_compute_units,
+        # Intel's runtime reports every processor, however few it has been told to use.
+        units=min(handle.max_compute_units, _cpu_threads()) if cpu else handle.max_compute_units,
         shared_bytes=handle.local_mem_size,
         # Runtimes report one core's cache, or the first level's.
         cache_bytes=max(handle.global_mem_cache_size, 32 << 20),
