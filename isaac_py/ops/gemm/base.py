@@ -154,10 +154,11 @@ class GemmFamily(Family[Gemm]):
         max_cluster: int = 1,
         resident_blocks: int | None = None,
         extras: Extras = _NO_EXTRAS,
+        tile: tuple[int, int, int] | None = None,  # for kernels that take it at run time
     ) -> None:
         """Shares of K meet inside a cluster if there are at most `max_cluster`, and otherwise in
         scratch memory. With `resident_blocks`, no more are launched, and each takes many tiles."""
-        rows, cols, depth = self.tile
+        rows, cols, depth = tile or self.tile
         m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
         pitch = round_up(n, 4)
         share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
