@@ -17,6 +17,13 @@ _elementwise, _gemm = request_of(elementwise), request_of(products.gemm)
 _transform_reduce, _norm = request_of(transform_reduce), request_of(norm)
 
 
+# With a float for alpha, which is usual, there is nothing to sort or convert.
+_AXPY = _elementwise("alpha * x + y", alpha=1.0, x=..., y=...)[0]
+_SCAL = _elementwise("alpha * x", alpha=1.0, x=...)[0]
+_COPY = _elementwise("x", x=...)[0]
+_ASUM, _IAMAX = (_transform_reduce("abs(x)", x=..., reduce=each)[0] for each in ("sum", "argmax"))
+
+
 def _scalar(value: Any) -> Any:
     """Whatever its own precision, a scalar takes that of the arrays."""
     return float(value) if isinstance(value, float) else value
@@ -33,25 +40,29 @@ def _check_ranks(rank: int, **arrays: Any) -> None:
 @operation
 def axpy(alpha: float, x: Any, y: Any) -> Request:
     """`y = alpha * x + y`"""
+    if type(alpha) is float:
+        return _AXPY, (x, y), y, (alpha,)
     return _elementwise("alpha * x + y", alpha=_scalar(alpha), x=x, y=y, out=y)
 
 
 @operation
 def scal(alpha: float, x: Any) -> Request:
     """`x = alpha * x`"""
+    if type(alpha) is float:
+        return _SCAL, (x,), x, (alpha,)
     return _elementwise("alpha * x", alpha=_scalar(alpha), x=x, out=x)
 
 
 @operation
 def copy(x: Any, y: Any) -> Request:
     """`y = x`"""
-    return _elementwise("x", x=x, out=y)
+    return _COPY, (x,), y, ()
 
 
 @operation
 def asum(x: Any) -> Request:
     """The sum of the magnitudes."""
-    return _transform_reduce("abs(x)", x=x)
+    return _ASUM, (x,), None, ()
 
 
 @operation
@@ -63,7 +74,7 @@ def nrm2(x: Any) -> Request:
 @operation
 def iamax(x: Any) -> Request:
     """The place of the first largest magnitude, counted from 0."""
-    return _transform_reduce("abs(x)", x=x, reduce="argmax")
+    return _IAMAX, (x,), None, ()
 
 
 @operation

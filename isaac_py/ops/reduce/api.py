@@ -109,7 +109,11 @@ def _public(function: Callable[..., Request], name: str, summary: str) -> Callab
 
 
 def _reduction(name: str, summary: str) -> Callable[..., Any]:
+    whole = _plain_recipe(name, None, False, 0)
+
     def function(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Request:
+        if axis is None and keepdims is False:
+            return whole, (x,), out, ()
         return _plain_recipe(name, axis, keepdims, 0), (x,), out, ()
 
     return _public(function, name, summary)

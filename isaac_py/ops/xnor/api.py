@@ -1,6 +1,7 @@
 """`xnor_matmul` and `xnor_conv2d`."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple, cast
 
@@ -144,6 +145,11 @@ def _prepare_conv(planner: Planner, options: Options) -> None:
         planner.solve(find_op("xnor"), Xnor(x[0] * pixels, n, x[1], *slots, out, threshold, window))
 
 
+@lru_cache(maxsize=1024)
+def _recipe(prepare: Any, names: tuple[str, ...], *options: Any) -> Recipe:
+    return Recipe(prepare, names, Options(*options))
+
+
 def _request(
     prepare: Any, names: tuple[str, ...], a: Any, b: Any, threshold: Any, kind: str, sliding: Any
 ) -> tuple[Recipe, tuple[Any, ...]]:
@@ -160,7 +166,7 @@ def _request(
         else:
             value, limit = cast(float, threshold), MAX_SIGNS + 1
             constant = math.ceil(max(value, -limit)) if value < limit else limit
-    return Recipe(prepare, names, Options((a_packing, b_packing), kind, constant, sliding)), inputs
+    return _recipe(prepare, names, (a_packing, b_packing), kind, constant, sliding), inputs
 
 
 @operation
