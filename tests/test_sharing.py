@@ -80,7 +80,7 @@ def test_a_dask_cluster_tunes_and_survives_a_lost_worker(home, monkeypatch, caps
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         mock.patch("isaac_py.cli.common.find_op", return_value=job.op),
         mock.patch.object(Toy, "kernels", return_value=Double.kernels(*job[1:])[:3]),
-        mock.patch("isaac_py.tuning.search.sample_shapes", return_value=SHAPES),
+        mock.patch("isaac_py.tuning.agenda.sample_shapes", return_value=SHAPES),
     ):
         address = cluster.scheduler_address
         (home / "shapes.csv").write_text("n\n3000\n4000\n5000")

@@ -18,13 +18,15 @@ from isaac_py import IsaacWarning
 from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
-from isaac_py.tuning.fit import fit, is_held_out
+from isaac_py.predictor.model import FORMAT
+from isaac_py.tuning.distil import learn_model
+from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.portfolio import cost_table
+from isaac_py.tuning.sampling import is_held_out, sample_shapes
 from isaac_py.tuning.search import measure
 from isaac_py.tuning.store import TimingStore, timings_folder
-from isaac_py.tuning.tasks import Job, Timing
-from isaac_py.tuning.train import train
+from isaac_py.tuning.tasks import Job, Timing, planned
 from isaac_py.tuning.worker import Worker, WorkerError
 from tests.support import H100, ROOT, forget_models, has_subnormals, python, working_devices
 from tests.toy_op import FLAWS, Toy
@@ -37,7 +39,7 @@ def test_bad_candidates_are_recorded_and_the_tune_goes_on():
     shapes = [str(size) for size in range(2000, 2012)]
     with (
         Lab(job.device, run_timeout_s=6) as lab,
-        mock.patch("isaac_py.tuning.search.sample_shapes", return_value=shapes),
+        mock.patch("isaac_py.tuning.agenda.sample_shapes", return_value=shapes),
     ):
         measure(job, lab, TimingStore(job), 600, lambda message: None)
     store = TimingStore(job)
@@ -63,7 +65,7 @@ def test_tune_killed_and_resumed_then_served_in_a_new_process(home):
     job, target = Job(OP, device, "float32"), ["--device", device.id, "--dtype", "float32"]
     command = ["isaac_py", "tune", "--op", "gemm", *target, "--json", "--budget"]
     tuner = subprocess.Popen([sys.executable, "-m", *command, "30s"], cwd=ROOT)
-    while not TimingStore(job).tried and tuner.poll() is None:
+    while not len(TimingStore(job).rows()) and tuner.poll() is None:
         time.sleep(0.5)
     tuner.send_signal(signal.SIGKILL)
     tuner.wait()
@@ -91,9 +93,6 @@ JOB = Job(OP, replace(H100, name="Posed GPU", arch=75), "float32")
 
 def invented_timings(shapes=300):
     """Each kernel's time is its analytical estimate, tripled on every other layout."""
-    from isaac_py.tuning.search import sample_shapes
-    from isaac_py.tuning.tasks import planned
-
     kernels, rows = OP.starters(*JOB[1:])[:8], []
     for _, shape in zip(range(shapes), sample_shapes(JOB, False, [0]), strict=False):
         case = OP.case(shape, JOB.dtype)
@@ -103,9 +102,13 @@ def invented_timings(shapes=300):
     return pd.DataFrame(rows, columns=["shape", "narrow", "kernel", "us", "launches"])
 
 
+def steps(count):
+    return mock.patch("isaac_py.tuning.distil._MAX_STEPS", count)
+
+
 @pytest.fixture(scope="module")
 def fitted():
-    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 2000):
+    with steps(1200):
         return fit(JOB, invented_timings(), None, 600)
 
 
@@ -114,39 +117,41 @@ def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
     assert fitted.header["score"]["gain_over_single"] > 1.3
 
 
-def test_a_long_fit_leaves_no_subnormal_weights_to_slow_each_choice():
-    rows = invented_timings(12)
-    kernels = [OP.kernel(name, *JOB[1:]) for name in rows["kernel"].unique()]
-    with mock.patch.multiple("isaac_py.tuning.train", _BATCH=8, _MAX_UPDATES=6000):
-        assert not has_subnormals(train(JOB, kernels, cost_table(rows), 600))
+def test_a_fit_leaves_no_subnormal_weights_to_slow_each_choice():
+    with steps(300), mock.patch("isaac_py.tuning.train._DECAY", 100.0):
+        learnt = learn_model(JOB, table := cost_table(invented_timings(12)), table, None, 1e18)
+    assert not has_subnormals(learnt.network)
 
 
 def test_shapes_that_a_resumed_tune_has_not_finished_are_not_scored():
     rows = invented_timings()
     unfinished = rows["shape"].isin(rows["shape"].unique()[150:])
     rows = rows[~unfinished | rows["kernel"].isin(rows["kernel"].unique()[:2])]
-    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 1):
+    with steps(1):
         score = fit(JOB, rows, None, 600).header["score"]
-    assert score["shapes"] == sum(map(is_held_out, rows["shape"].unique()[:150]))
+    assert score["shapes"] == sum(map(is_held_out, rows["shape"].unique()[:150])) // 2
 
 
 def test_a_fit_on_few_shapes_keeps_starters_that_won_none_of_them():
     rows = invented_timings(60)
     rows.loc[rows["kernel"] == (loser := rows["kernel"].unique()[3]), "us"] *= 100
-    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 500):
+    with steps(200):
         assert loser in [kernel.name for kernel in fit(JOB, rows, None, 600).kernels]
 
 
 def test_a_worse_fit_keeps_the_previous_predictions(fitted):
-    with mock.patch("isaac_py.tuning.train._MAX_UPDATES", 1):
-        hasty = fit(JOB, invented_timings(), fitted, 600)
+    rows = invented_timings()
+    misleading = ~rows["shape"].map(is_held_out)
+    rows.loc[misleading, "us"] = 1e4 / rows["us"][misleading]
+    with steps(200):
+        hasty = fit(JOB, rows, fitted, 600)
     assert hasty.header["kept_previous"]
     assert hasty.network is fitted.network
 
 
 def rewrite(path, **changes):
-    header, arrays = read_archive(path, "model", 1)
-    write_archive(path, "model", 1, header | changes, arrays)
+    header, arrays = read_archive(path, "model", FORMAT)
+    write_archive(path, "model", FORMAT, header | changes, arrays)
 
 
 def test_a_model_outlives_edits(fitted):
@@ -198,4 +203,4 @@ def test_editing_a_template_outdates_only_its_family():
     store.add("8x8x8nn", False, names, [Timing(name, 2.0, 1) for name in names])
     store.flush()
     with mock.patch.object(type(kernels["tiled"]), "revision", return_value="edited"):
-        assert TimingStore(JOB).tried == {"8x8x8nn": {kernels["direct"].name}}
+        assert TimingStore(JOB).rows()["kernel"].tolist() == [kernels["direct"].name]

@@ -19,6 +19,7 @@ from isaac_py.runtime.cache import entries, entry_path
 from isaac_py.tuning import tasks
 from isaac_py.tuning.contest import Contest
 from isaac_py.tuning.evaluate import nearest_winners
+from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.shapes_file import read_shapes, read_workload
 from isaac_py.tuning.spelling import shape_of
 from isaac_py.tuning.store import TimingStore
@@ -169,11 +170,9 @@ def test_a_thorough_contest_times_kernels_that_a_tune_skips(toy):
     def estimates(case, kernels, *_):
         return [(kernel, 1, 1e3 if kernel.name == SMALL else 1e4) for kernel in kernels]
 
-    lab = mock.Mock()
-    lab.qualify.return_value = Double.kernels(*toy[1:])[:2]
-    lab.time = lambda job, shape, names, _, *rest: tasks.time_kernels(job, shape, names, *rest)
-    with mock.patch.object(tasks, "planned", estimates):
-        timed = [set(Contest(toy, lab, [], str, each).heats("3000")) for each in (False, True)]
+    with Lab(toy.device) as lab, mock.patch.object(tasks, "planned", estimates):
+        entered = Double.kernels(*toy[1:])[:2]
+        timed = [set(Contest(toy, lab, entered, str, each).heats("3000")) for each in (False, True)]
     assert timed == [{SMALL}, {SMALL, LARGE}]
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from isaac_py.tuning.tune import Outcome
     from isaac_py.tuning.workload import Pinned
 
-_SECONDS_A_MODEL = 30.0
+_SECONDS_A_MODEL, _SECONDS_IN_ALL = 30.0, 450.0
 
 
 def _seconds(budget: str) -> float:
@@ -31,7 +31,9 @@ def tune(
     dtype: DtypesOption = None,
     budget: Annotated[
         str | None,
-        typer.Option(help="Such as 90s or 5m. Default: 30s a model; no limit with --shapes."),
+        typer.Option(
+            help="Such as 90s or 5m. Default: 30s a model, up to 450s; no limit with --shapes."
+        ),
     ] = None,
     shapes: Annotated[
         Path | None,
@@ -65,7 +67,8 @@ def tune(
                 with Lab(target, stations=stations) as lab:
                     pinned = pin_workload(workload, lab, seconds or math.inf, progress)
             else:
-                outcomes = run(jobs, seconds or _SECONDS_A_MODEL * len(jobs), progress, stations)
+                seconds = seconds or min(_SECONDS_A_MODEL * len(jobs), _SECONDS_IN_ALL)
+                outcomes = run(jobs, seconds, progress, stations)
     if workload:
         _show_pins(title, pinned, json)
     else:

@@ -15,6 +15,7 @@ class Ceilings:
     bytes_per_us: float
     flops_per_us: dict[str, float]  # by dtype, on the fastest unit; "fma" is plain float32
     listed: bool  # False: estimated from the kind of device and its number of units
+    cluster_shares: tuple[float, ...] = ()  # of the units, that clusters of 1, 2, ... can fill
 
     def peak(self, rate: str) -> float:
         return self.flops_per_us.get(rate) or self.flops_per_us["fma"]
@@ -50,7 +51,10 @@ def ceilings(device: Device) -> Ceilings:
     if listed and device.backend == "opencl":
         # OpenCL reaches no tensor cores. A popcount does the work of 32 FMAs, an eighth as often.
         rates = {"fma": rates["fma"], "float64": rates["fma64"], "int1": 4 * rates["fma"]}
-    return Ceilings(entry["launch_us"], entry["gb_per_s"] * 1e3 * scale, rates, bool(listed))
+    usable = entry.get("cluster_units", ()) if device.has_clusters else ()
+    shares = tuple(units / entry["units"] for units in usable)
+    bytes_per_us = entry["gb_per_s"] * 1e3 * scale
+    return Ceilings(entry["launch_us"], bytes_per_us, rates, bool(listed), shares)
 
 
 def shipped_folder(device: Device) -> str | None:

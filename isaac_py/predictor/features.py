@@ -3,12 +3,13 @@
 import math
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import add, ceil, divide, maximum, minimum, multiply
 
 from isaac_py.core.ceilings import ceilings
+from isaac_py.core.device import MAX_CLUSTER
 from isaac_py.core.family import Kernel, Problem
 
 # A block that shares a tile still gets this many steps, to pay for combining the shares.
@@ -18,16 +19,21 @@ _CACHE_SPEEDUP = 2.5
 # Starting a block and finishing one step, in launch times. Resident blocks overlap these.
 _WAVE_LATENCY, _STEP_LATENCY = 0.5, 0.04
 
+# The rows of a table. Each kernel's own are logarithms: those named here, its tiles along each
+# axis, and three about its split. Then the problem's: the logarithms of its roofline and its
+# extents, how round each extent is, and its traits.
+_ESTIMATE, _SPLIT, _SHARE, _BLOCKS, _ROUNDS, _WAVES, _COUNTS = range(7)
+_SPLIT_ROWS = 3
+_ROUNDNESS = [math.log2(size & -size or 128) / 2 for size in range(128)]
+
 
 class Features(NamedTuple):
-    # A column for each kernel. The rows: logarithms of the analytical estimate and of how the work
-    # divides, then the problem's own features, which are the same in every column.
-    table: np.ndarray
+    table: np.ndarray  # a column for each kernel
     splits: np.ndarray
 
     @property
     def log_estimates(self) -> np.ndarray:
-        row: np.ndarray = self.table[0]
+        row: np.ndarray = self.table[_ESTIMATE]
         return row
 
 
@@ -62,61 +68,79 @@ class KernelSet:
             [(each.finish_bytes / unit_bytes_per_us, _WAVE_LATENCY * latency) for each in tilings]
         ).T.copy()
 
+        # By split: whether there is one, whether it is too wide for a cluster, the share of the
+        # units that its clusters can fill, and what combining costs.
+        by_split = np.ones((_SPLIT_ROWS + 1, MAX_CLUSTER + 2))
+        by_split[0, 2:] = by_split[1, -1] = math.e
+        by_split[2, 1 : 1 + len(peaks.cluster_shares)] = peaks.cluster_shares
+        by_split[3] = peaks.launch_us * (by_split[0] > 1)
+
         # At this size a NumPy call costs more than its arithmetic, and twice as much if it must
         # broadcast, convert a scalar or allocate. So every operand is made here, at full size.
-        count, axes = len(tilings), len(self._tiles)
+        count, self.axes = len(tilings), len(self._tiles)
+        self._own = own = _COUNTS + self.axes + _SPLIT_ROWS
         self._lock = threading.Lock()
-        self._one, self._min_steps = np.ones(count), np.full(count, float(MIN_STEPS_IN_A_SHARE))
-        self._split_us = np.full(count, peaks.launch_us)
-        self._given = np.empty((axes + 1, count))  # the extents, then the roofline
-        self._derived = np.empty((6 + axes, count))
-        self._rows = (
-            *self._derived[:6],
-            self._derived[6:],
-            self._derived[-1],
-            *np.empty((2, count)),
+        given, derived = np.empty((self.axes + 1, count)), np.empty((own + 1, count))
+        counts = derived[_COUNTS : _COUNTS + self.axes]
+        self._arrays: tuple[Any, ...] = (
+            *(given.T, given[:-1], given[-1], derived[:own], *derived[:_COUNTS]),
+            *(counts, counts[0], tuple(counts[1:-1]), counts[-1]),
+            *(by_split.take, derived[-len(by_split) :], *derived[-2:], *np.empty((2, count))),
+            *(np.ones(count), np.full(count, float(MIN_STEPS_IN_A_SHARE))),
+            *(*self._capacities, *self._step_us, *self._finish_us),
         )
-        self._tile_counts = self._derived[6], tuple(self._derived[7:-1])
-        self._given_views = self._given.T, self._given[:-1], self._given[-1]
-        self._costs = (*self._capacities, *self._step_us, *self._finish_us)
-        self._table: tuple[np.ndarray, ...] = ()  # made once the number of traits is known
 
     def features(self, problem: Problem) -> Features:
         extents = problem.extents
         if 0 in extents:
             extents = tuple(extent or 1 for extent in extents)
         floor_us = self._launch_us + problem.nbytes / self._bytes_per_us
-        of_problem = [math.log(floor_us), *map(math.log, extents), *problem.traits]
-        if not self._table:
-            own = len(self._derived)
-            table = np.empty((own + len(of_problem), len(self.kernels)))
-            self._table = table, table[:own], table[own:].T
-        table, kernel_rows, problem_columns = self._table
-        tiles, other_axes = self._tile_counts
-        estimate, split, share, blocks, rounds, waves, counts, steps, x, y = self._rows
-        columns, sizes, floor = self._given_views
-        units, slots, block_step_us, wave_step_us, block_us, wave_us = self._costs
+        of_problem = [math.log(floor_us), *map(math.log, extents)]
+        of_problem += [_ROUNDNESS[extent & 127] for extent in extents]
+        of_problem += problem.traits
+        own = self._own
+        table = np.empty((own + len(of_problem), len(self.kernels)), np.float32)
+        table[own:].T[...] = of_problem
+        (
+            columns, sizes, floor, derived, estimate, split, share, blocks, rounds, waves,
+            counts, tiles, other_axes, steps, look_up, of_split, cluster_waves, split_us, x, y,
+            one, min_steps, units, slots, block_step_us, wave_step_us, block_us, wave_us,
+        ) = self._arrays  # fmt: skip
         with self._lock:
             columns[...] = (*extents, floor_us)
             ceil(divide(sizes, self._tiles, counts), counts)
             for along_axis in other_axes:
                 tiles = multiply(tiles, along_axis, blocks)
             minimum(divide(self._split_blocks, tiles, x), self._max_split, out=x)
-            minimum(x, divide(steps, self._min_steps, y), out=x)
-            maximum(np.floor(x, x), self._one, out=x)
+            minimum(x, divide(steps, min_steps, y), out=x)
+            maximum(np.floor(x, x), one, out=x)
             ceil(divide(steps, x, x), share)
-            ceil(divide(steps, share, x), split)
+            splits = ceil(divide(steps, share, x), split).astype(np.intp)
+            look_up(splits, 1, of_split, "clip")
             multiply(tiles, split, blocks)
             ceil(divide(blocks, units, x), rounds)
             ceil(divide(blocks, slots, x), waves)
+            ceil(divide(x, cluster_waves, x), cluster_waves)
             multiply(add(multiply(share, block_step_us, x), block_us, x), rounds, x)
             multiply(add(multiply(share, wave_step_us, y), wave_us, y), waves, y)
-            add(add(x, y, x), floor, x)
-            add(
-                x,
-                multiply(np.sign(np.subtract(split, self._one, y), y), self._split_us, y),
-                estimate,
-            )
-            np.log(self._derived, kernel_rows)
-            problem_columns[...] = of_problem
-            return Features(table.astype(np.float32), split.copy())
+            add(add(add(x, y, x), floor, x), split_us, estimate)
+            kernel_rows = table[:own]
+            kernel_rows[...] = derived
+        np.log(kernel_rows, kernel_rows)
+        return Features(table, splits)
+
+    def fills(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix, and a constant for each kernel, that turn `rows` features into logarithms of
+        how full the tiles, rounds and waves are. A network is slow to find these small differences
+        of large numbers, and folded into its weights they cost nothing."""
+        row, own = np.eye(rows), self._own
+        differences = [row[own + 1 + axis] - row[_COUNTS + axis] for axis in range(self.axes)]
+        differences += [row[_BLOCKS] - row[_ROUNDS], row[_BLOCKS] - row[_WAVES]]
+        differences += [row[_ESTIMATE] - row[own], 3 * (row[own - 1] - row[_WAVES])]
+        divisors = np.vstack([self._tiles, self._capacities, np.ones((2, len(self.kernels)))])
+        return np.array(differences).T, -np.log(divisors).T
+
+
+def rows_new_in_format_2(axes: int) -> list[int]:
+    """Before which of its weights' rows a model of format 1 lacks a feature."""
+    return [_COUNTS + axes] * _SPLIT_ROWS + [_COUNTS + 2 * axes + 1] * axes

@@ -13,11 +13,11 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.family import Kernel, Problem
 from isaac_py.core.op import Op
-from isaac_py.predictor.features import KernelSet
+from isaac_py.predictor.features import KernelSet, rows_new_in_format_2
 from isaac_py.predictor.network import Network
 from isaac_py.predictor.pins import pin_key
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Choice(NamedTuple):
@@ -65,7 +65,7 @@ class Model:
 
     def _choice(self, index: Any, log_times: np.ndarray, splits: np.ndarray) -> Choice:
         microseconds = math.exp(min(log_times.item(index), 50.0))
-        return Choice(self.kernels[index], int(splits.item(index)), microseconds)
+        return Choice(self.kernels[index], splits.item(index), microseconds)
 
     def pinned(self, problem: Problem) -> Choice | None:
         choice = self.pins.get(pin_key(problem))
@@ -74,6 +74,10 @@ class Model:
     def choose(self, problem: Problem) -> Choice:
         if self.pins and (pin := self.pinned(problem)):
             return pin
+        return self.predict(problem)
+
+    def predict(self, problem: Problem) -> Choice:
+        """The fastest kernel that accepts `problem`, whatever is pinned."""
         log_times, splits = self._predictions(problem)
         for _ in self.kernels:
             index = int(log_times.argmin())
@@ -105,6 +109,9 @@ class Model:
             stale = any(header["revisions"][k.family] != k.revision() for k in kernels)
             stale |= len(kernels) < len(found) and origin != "nearest"
             kept = [index for index, kernel in enumerate(found) if kernel]
+            if arrays and header["format"] == 1:
+                missing = rows_new_in_format_2(len(fallback.tiling().tile))
+                arrays["first_weights"] = np.insert(arrays["first_weights"], missing, 0, axis=0)
             network = Network(**arrays).for_kernels(kept) if arrays else None
             model = cls(kernels, network, fallback, origin, path, stale, header)
             if not all(np.isfinite(array).all() for array in arrays.values()):

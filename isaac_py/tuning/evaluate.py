@@ -14,7 +14,7 @@ from isaac_py.tuning.contest import Contest
 from isaac_py.tuning.fit import geomean
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.portfolio import choose_portfolio, cost_table
-from isaac_py.tuning.search import sample_shapes
+from isaac_py.tuning.sampling import sample_shapes
 from isaac_py.tuning.store import known_rows
 from isaac_py.tuning.tasks import Job
 

@@ -1,6 +1,7 @@
 """From timings to a scored model. No device is needed."""
 
-import zlib
+import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -8,28 +9,24 @@ import numpy as np
 import pandas as pd
 
 from isaac_py.core.errors import DeviceError
+from isaac_py.core.family import Kernel
 from isaac_py.predictor.model import Model
-from isaac_py.tuning.portfolio import choose_portfolio, cost_table
+from isaac_py.tuning.distil import learn_model
+from isaac_py.tuning.portfolio import cost_table
+from isaac_py.tuning.sampling import is_held_out
 from isaac_py.tuning.tasks import Job
-from isaac_py.tuning.train import train
 
-PORTFOLIO = 96
-_MIN_GAIN = 5e-5  # of the mean log time, for a kernel to be worth compiling
-_ENOUGH_SHAPES = 400
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
 
 
 class Score(NamedTuple):
-    """Measured on shapes that the fit never saw."""
+    """Measured on shapes that had no part in fitting or choosing the model."""
 
     shapes: int
     share_of_best: float
+    fifth_percentile: float
     gain_over_single: float
-
-
-def is_held_out(shape: str) -> bool:
-    return zlib.crc32(shape.encode()) % 6 == 0
 
 
 def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
@@ -37,59 +34,61 @@ def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
 
 
 def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[float]":
-    picks = (
-        model.choose(job.op.case(shape, job.dtype).problem).kernel.name for shape in table.index
-    )
-    times = [
-        table.at[s, k] if k in table else np.nan for s, k in zip(table.index, picks, strict=True)
-    ]
-    return pd.Series(times, table.index, float)
+    problems = (job.op.case(shape, job.dtype).problem for shape in table.index)
+    columns = table.columns.get_indexer([model.predict(each).kernel.name for each in problems])
+    times = table.to_numpy()[np.arange(len(table)), columns]
+    return pd.Series(np.where(columns < 0, np.nan, times), table.index)
+
+
+def _finished(
+    held_out: pd.DataFrame, rows: pd.DataFrame, kernels: Sequence[Kernel]
+) -> pd.DataFrame:
+    """A resumed tune may not yet have tried its newer kernels on the older shapes."""
+    tried = rows[rows["kernel"].isin([each.name for each in kernels])].groupby("shape").size()
+    tried = tried.reindex(held_out.index).fillna(0)
+    return held_out[tried >= 0.95 * tried.max()]
 
 
 def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -> Model:
-    """A new model, unless it is worse than `incumbent` on the held-out shapes: then that one's
+    """A new model, unless it is worse than `incumbent` on held-out shapes: then that one's
     kernels and predictions are kept, so that a short tune never slows anything."""
-    op, device, dtype = job
+    deadline, (op, device, dtype) = time.monotonic() + seconds, job
     table = cost_table(rows)
     # Only kernels timed on wide shapes have been verified in every variant.
-    wide = table.loc[table.index.isin(rows["shape"][~rows["narrow"].astype(bool)])].dropna(
-        axis=1, how="all"
-    )
+    wide = table.loc[table.index.isin(rows["shape"][~rows["narrow"].astype(bool)])]
+    wide = wide.dropna(axis=1, how="all")
     if len(wide) < 2:
         raise DeviceError(f"no {job} kernel could be timed on {device.id}; see `isaac devices`")
     held_out = wide.loc[[shape for shape in wide.index if is_held_out(shape)]]
     if len(held_out) in (0, len(wide)):
         held_out = wide.iloc[:1]
-    training = table.drop(held_out.index)[wide.columns].dropna(how="all")
-    fallback = Model.analytical(op, device, dtype).fallback
-    examples = training.loc[training.index.isin(wide.index)]
-    # A few hundred shapes miss whole regimes, which the starters were chosen to cover.
-    required = op.starters(device, dtype) if len(examples) < _ENOUGH_SHAPES else [fallback]
-    names = choose_portfolio(examples, PORTFOLIO, _MIN_GAIN, [each.name for each in required])
-    kernels = [kernel for name in names if (kernel := op.kernel(name, device, dtype))]
-    network = train(job, kernels, training, seconds)
+    learnt = learn_model(job, table.drop(held_out.index), wide.columns, incumbent, deadline)
+    kernels, fallback = learnt.kernels, learnt.fallback
 
-    # A resumed tune may not yet have tried its newer kernels on the older shapes.
-    tried = rows[rows["kernel"].isin(names)].groupby("shape").size().reindex(held_out.index)
-    held_out = held_out[tried.fillna(0) >= 0.95 * tried.fillna(0).max()]
+    held_out = _finished(held_out, rows, kernels)
     # A pick that was too hopeless to time counts as the slowest that was timed.
     slowest = held_out.max(axis=1)
-    worst = training.max(axis=1)
-    steadiest = min(kernels, key=lambda kernel: geomean(training[kernel.name].fillna(worst)))
-    # On very few timings the network can lose to the plain estimate, or to one kernel for all.
-    candidates = [(kernels, network), (kernels, None), ([steadiest], None)]
-    models = [Model(*candidate, fallback, "tuned") for candidate in candidates]
-    picks = [_picked_times(job, each, held_out).fillna(slowest) for each in models]
-    single = geomean(picks[-1])
-    model, picked = min(zip(models, picks, strict=True), key=lambda pair: geomean(pair[1]))
+    single_times = held_out.apply(lambda times: times.fillna(slowest))
+    # Half of the held-out shapes choose among models, and the other half score the choice.
+    judging, scoring = held_out.index[::2], held_out.index[len(held_out) > 1 :: 2]
+    model, picked = learnt, _picked_times(job, learnt, held_out).fillna(slowest)
+    # On very few timings the network can lose to the plain estimate.
+    plain = Model(kernels, None, fallback, "tuned")
+    gains = np.log(picked / (by_plain := _picked_times(job, plain, held_out).fillna(slowest)))
+    if gains[judging].mean() > gains[judging].sem():
+        model, picked = plain, by_plain
     kept_previous = False
     if incumbent:
         previous = _picked_times(job, incumbent, held_out)
-        known = previous.notna()
-        if known.mean() < _MIN_COVERAGE or geomean(previous[known]) < geomean(picked[known]):
+        known = previous[judging].dropna()
+        enough = len(known) >= _MIN_COVERAGE * len(judging)
+        if not enough or geomean(known) < geomean(picked[known.index]):
             model = Model(incumbent.kernels, incumbent.network, fallback, "tuned")
             picked, kept_previous = previous.fillna(picked), True
-    score = Score(len(held_out), geomean(held_out.min(axis=1) / picked), single / geomean(picked))
+    shares = (held_out.min(axis=1) / picked)[scoring]
+    single = single_times.loc[scoring].apply(geomean).min()
+    gain = float(single / geomean(picked[scoring]))
+    score = Score(len(scoring), geomean(shares), float(shares.quantile(0.05)), gain)
     model.header = {
         "op": op.name,
         "dtype": dtype,

@@ -1,30 +1,30 @@
 """Compiles, verifies and times candidates, none of which can take the tuner down."""
 
-import queue
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import joblib
-
+from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.errors import DeviceError, IsaacWarning
 from isaac_py.core.family import Kernel
 from isaac_py.core.launch import Source
-from isaac_py.runtime.cache import entry_path
 from isaac_py.tuning import tasks
+from isaac_py.tuning.compilers import Compilers, probed_sources
 from isaac_py.tuning.station import Station, StationLostError
-from isaac_py.tuning.tasks import Job, Timing
-from isaac_py.tuning.worker import Worker, WorkerError
+from isaac_py.tuning.tasks import Entry, Job, Timing
+from isaac_py.tuning.worker import WorkerError
 
 Reject = Callable[[str, str], None]  # told a kernel's name, and why it is out
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
+
+# A kernel is hopeless if its estimate is above both: so many times the best, and so many launches.
+_HOPELESS_RATIO, _HOPELESS_FLOORS = 2.2, 6.0
 
 
 class Lab:
@@ -36,38 +36,39 @@ class Lab:
         stations: Sequence[Station] = (),
     ) -> None:
         """Kernels are compiled for `device`, and run on it or else on `stations` just like it."""
-        self._device = device
-        self._compile_timeout_s, self._run_timeout_s = compile_timeout_s, run_timeout_s
+        self._run_timeout_s = run_timeout_s
         self._stations = list(stations) or [Station(device)]
         self._free, self._freed = list(self._stations), threading.Condition()
-        self._compiled: list[Path] = []
-        self._compilers = [Worker() for _ in range(min(joblib.cpu_count(), 32))]
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for compiler in self._compilers:
-            self._idle.put(compiler)
-        self._threads = ThreadPoolExecutor(len(self._compilers))
+        self._faulty: set[tuple[Job, str]] = set()
+        self._closed = False
+        self.compilers = Compilers(device, compile_timeout_s)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._closed = True
+        self.compilers.stop()
         for station in list(self._stations):
             station.stop()
-        for compiler in self._compilers:
-            compiler.stop()
+
+    @property
+    def stations(self) -> int:
+        return len(self._stations)
 
     def _run(self, timeout_s: float, task: Callable[..., ResultT], job: Job, *rest: Any) -> ResultT:
         """On the next free station. The work of one that is lost passes to another."""
         while True:
             with self._freed:
                 self._freed.wait_for(lambda: self._free or not self._stations)
+                if self._closed:  # by Ctrl-C, while another thread was retrying
+                    raise DeviceError("the lab is closed")
                 if not self._stations:
                     raise DeviceError("every worker was lost; start some, and run this again")
                 station = self._free.pop(0)
             lost = False
             try:
-                station.supply(self._compiled)
+                station.supply(self.compilers.entries)
                 return station.call(timeout_s, task, job._replace(device=station.device), *rest)
             except StationLostError as error:
                 lost = True
@@ -98,63 +99,43 @@ class Lab:
             while running:
                 yield from finished()
 
-    def _compile(self, source: Source) -> None:
-        if not (entry := entry_path(source, self._device)).exists():
-            compiler = self._idle.get()
-            try:
-                compiler.call(self._compile_timeout_s, tasks.compile_source, source, self._device)
-            finally:
-                self._idle.put(compiler)
-        self._compiled.append(entry)
-
     def compile(self, sources: Iterable[Source]) -> Iterator[str | None]:
         """Fills the cache on all cores. Yields why each distinct source did not build, or None."""
+        builds = {each.identity: self.compilers.start(each) for each in sources}
+        return (build.result() for build in builds.values())
 
-        def attempt(source: Source) -> str | None:
-            try:
-                self._compile(source)
-            except WorkerError as error:
-                return f"{source.template}: {error}"
-            return None
+    def open_device(self, job: Job) -> None:
+        """Pays for a station's start before the first kernel is ready for it."""
+        with suppress(WorkerError):
+            self._run(self._run_timeout_s, tasks.open_device, job)
 
-        return self._threads.map(attempt, {each.identity: each for each in sources}.values())
+    def verify(self, job: Job, name: str, narrow: bool) -> str | None:
+        """What is wrong with a compiled kernel, if anything."""
+        try:
+            return self._run(self._run_timeout_s, tasks.verify, job, name, narrow)
+        except WorkerError as error:
+            return str(error)
 
     def qualify(
         self, job: Job, kernels: Sequence[Kernel], narrow: bool, deadline: float, reject: Reject
     ) -> Iterator[Kernel]:
         """Compiles on all cores, and yields the kernels that give right answers, in order. Past
         the deadline nothing new is compiled, provided that one kernel has been yielded."""
-        builds: dict[str, Future[None]] = {}
-        needs: dict[str, set[str]] = {kernel.name: set() for kernel in kernels}
-        for kernel in kernels:
-            for case in job.op.probes(job.dtype, narrow):
-                for schedule in tasks.schedules(case, kernel):
-                    for source in (launch.source for launch in schedule.launches):
-                        needs[kernel.name].add(source.identity)
-                        if source.identity not in builds:
-                            builds[source.identity] = self._threads.submit(self._compile, source)
+        needs = probed_sources(job, tuple(kernels), narrow)
+        builds = [[self.compilers.start(source) for source in each] for each in needs]
         found = False
         try:
-            for kernel in kernels:
+            for kernel, own in zip(kernels, builds, strict=True):
                 if found and time.monotonic() > deadline:
                     return
-                try:
-                    for identity in needs[kernel.name]:
-                        builds[identity].result()
-                    arguments = job, kernel.name, narrow
-                    fault = self._run(self._run_timeout_s, tasks.verify, *arguments)
-                except WorkerError as error:
-                    fault = str(error)
-                if fault:
+                faults = filter(None, (build.result() for build in own))
+                if fault := next(faults, None) or self.verify(job, kernel.name, narrow):
                     reject(kernel.name, fault)
-                elif needs[kernel.name]:  # no probe reaches the others, so nothing vouches for them
+                elif own:  # no probe reaches the others, so nothing vouches for them
                     found = True
                     yield kernel
         finally:
-            # A compiler that is still at work would slow the timings of a CPU.
-            for build in [build for build in builds.values() if not build.cancel()]:
-                with suppress(WorkerError):
-                    build.result()
+            self.compilers.rest()
 
     def time(
         self,
@@ -166,18 +147,46 @@ class Lab:
         effort: int = 1,
         leniency: float = 1.0,
     ) -> list[Timing]:
-        """Kernels that are hopeless beside `rivals` are left out. `leniency` scales that limit."""
+        """Kernels that are illegal, or hopeless beside `rivals`, are left out. `leniency` scales
+        the limit of what is hopeless."""
+        if not names:
+            return []
+        kernels = tuple(tasks.kernel_named(job, name) for name in dict.fromkeys([*rivals, *names]))
+        plans = tasks.planned(job.op.case(shape, job.dtype), kernels, tasks.stacked(kernels))
+        limit, wanted = float("inf"), set(names)
+        if plans and rivals:
+            best = min(estimate for _, _, estimate in plans)
+            limit = max(_HOPELESS_RATIO * best, _HOPELESS_FLOORS * ceilings(job.device).launch_us)
+        entries = [
+            Entry(kernel.name, split, estimate)
+            for kernel, split, estimate in plans
+            if kernel.name in wanted and estimate <= limit * leniency
+        ]
+        return self.time_entries(job, shape, entries, reject, effort)
+
+    def time_entries(
+        self,
+        job: Job,
+        shape: str,
+        entries: Sequence[Entry],
+        reject: Reject,
+        effort: int = 1,
+        retime: bool = False,
+    ) -> list[Timing]:
+        """If the worker fails, each entry runs alone, to find the kernel that is to blame."""
+        entries = [each for each in entries if (job, each.kernel) not in self._faulty]
+        if not entries:
+            return []
+        expected_s = 1e-6 * effort * sum(each.expected_us for each in entries)
+        timeout_s = self._run_timeout_s + len(entries) + 20 * expected_s
         try:
-            arguments = job, shape, names, list(rivals), effort, leniency
-            return self._run(self._run_timeout_s + len(names), tasks.time_kernels, *arguments)
+            return self._run(timeout_s, tasks.time_kernels, job, shape, entries, effort, retime)
         except WorkerError as error:
             if "OUT_OF_MEMORY" in str(error):
                 return []  # the shape's fault, not a kernel's
-            if len(names) == 1:
-                reject(names[0], f"on {shape}, {error}")
+            if len(entries) == 1:
+                self._faulty.add((job, entries[0].kernel))
+                reject(entries[0].kernel, f"on {shape}, {error}")
                 return []
-        return [
-            t
-            for name in names
-            for t in self.time(job, shape, [name], reject, rivals, effort, leniency)
-        ]
+        singly = (self.time_entries(job, shape, [each], reject, effort) for each in entries)
+        return [timing for timings in singly for timing in timings]

@@ -1,6 +1,7 @@
 """Chooses the few kernels that between them come close to the best on every shape."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,14 @@ EXTRA_LAUNCH_US = 0.4
 _MISSING_SLOWDOWN = 20.0
 
 
+def cost_us(microseconds: Any, launches: Any) -> Any:
+    return microseconds + EXTRA_LAUNCH_US * (launches - 1)
+
+
 def cost_table(rows: pd.DataFrame) -> pd.DataFrame:
     """Microseconds by shape (rows) and kernel (columns), NaN where there is no timing."""
     timed = rows[rows["us"].notna()]
-    cost = timed["us"].astype(float) + EXTRA_LAUNCH_US * (timed["launches"].astype(float) - 1)
+    cost = cost_us(timed["us"].astype(float), timed["launches"].astype(float))
     return timed.assign(cost=cost).pivot(index="shape", columns="kernel", values="cost")
 
 

@@ -14,9 +14,9 @@ import pandas as pd
 from isaac_py.core.device import Device
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.tuning import plots
-from isaac_py.tuning.fit import geomean, is_held_out
+from isaac_py.tuning.fit import geomean
 from isaac_py.tuning.portfolio import cost_table
-from isaac_py.tuning.search import sample_shapes
+from isaac_py.tuning.sampling import is_held_out, sample_shapes
 from isaac_py.tuning.store import known_rows
 from isaac_py.tuning.tasks import Job
 

@@ -3,6 +3,7 @@
 import time
 import uuid
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from isaac_py.tuning.tasks import Job, Timing
 
 FORMAT = 1
 _FLUSH_EVERY_S = 2.0
-# A time of NaN records that a kernel was illegal or hopeless on a shape, so it is not tried again.
+# A time of NaN records that a kernel had its chance on a shape, but was illegal or hopeless.
 _COLUMNS = {
     "shape": str,
     "narrow": bool,
@@ -37,6 +38,8 @@ def write_timings(path: Path, job: Job, rows: pd.DataFrame, rejected: dict[str, 
     arrays = {
         name: rows[name].to_numpy(kind) for name, kind in _COLUMNS.items() if name not in _TEXT
     }
+    # Four digits are more than a timer gives, and the rest would not compress.
+    arrays["us"] = ((arrays["us"].view(np.uint32) + 0x800) & 0xFFFFF000).view(np.float32)
     for name in _TEXT:
         codes, values = pd.factorize(rows[name])
         arrays |= {name: codes.astype(np.int32), f"{name}_values": np.array(values.tolist(), str)}
@@ -76,10 +79,6 @@ class TimingStore:
             self._frames.append(rows)
             self._files.append(path)
             self._rejected |= header["rejected"]
-        self.tried: dict[str, set[str]] = {}
-        rows = self.rows()
-        for shape, kernel in zip(rows["shape"].tolist(), rows["kernel"].tolist(), strict=True):
-            self.tried.setdefault(shape, set()).add(kernel)
 
     def _revision(self, kernel: str) -> str:
         return self._revisions.get(kernel.partition(" ")[0], "")
@@ -92,13 +91,12 @@ class TimingStore:
     def reject(self, kernel: str, why: str) -> None:
         self._rejected[kernel] = [self._revision(kernel), why]
 
-    def add(self, shape: str, narrow: bool, tried: list[str], timings: list[Timing]) -> None:
+    def add(self, shape: str, narrow: bool, tried: list[str], timings: Sequence[Timing]) -> None:
         found = {timing.kernel: timing[1:] for timing in timings}
         for name in tried:
             self._pending.append(
                 (shape, narrow, name, self._revision(name), *found.get(name, (np.nan, 0)))
             )
-        self.tried.setdefault(shape, set()).update(tried)
         if time.monotonic() > self._flushed_at + _FLUSH_EVERY_S:
             self.flush()
 
@@ -123,7 +121,8 @@ class TimingStore:
     def _all_rows(self) -> pd.DataFrame:
         pending = pd.DataFrame(self._pending, columns=list(_COLUMNS))
         frames = [frame for frame in (*self._frames, pending) if len(frame)] or [pending]
-        return pd.concat(frames, ignore_index=True).drop_duplicates(_TEXT, keep="last")
+        rows = pd.concat(frames, ignore_index=True).astype({"narrow": bool, "us": float})
+        return rows.drop_duplicates(_TEXT, keep="last")
 
     def rows(self) -> pd.DataFrame:
         return current_rows(self._job, self._all_rows(), set(self.rejected))

@@ -1,24 +1,24 @@
 """The work that runs inside workers. Kernels travel by name, and are rebuilt once."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.family import Kernel
 from isaac_py.core.launch import Schedule, Source
-from isaac_py.core.op import Case, Expected, Op
+from isaac_py.core.op import Case, Op
 from isaac_py.predictor.features import KernelSet
 from isaac_py.runtime.cache import binary_for
 from isaac_py.runtime.devices import driver_for
 from isaac_py.tuning.timer import Timer
-from isaac_py.tuning.verify import find_fault
+from isaac_py.tuning.verify import Probe
 
-# A kernel is not timed if its estimate is above both: so many times the best, and so many launches.
-_HOPELESS_RATIO, _HOPELESS_FLOORS = 2.2, 6.0
+# So many front-runners are timed again, if they are this close to the fastest.
+_FRONT_RUNNERS, _CLOSE = 4, 1.06
 
 
 class Job(NamedTuple):
@@ -38,6 +38,14 @@ class Timing(NamedTuple):
     launches: int
 
 
+class Entry(NamedTuple):
+    """A kernel to time on some shape."""
+
+    kernel: str
+    split: int
+    expected_us: float  # sets the number of repeats
+
+
 def planned(
     case: Case, kernels: Sequence[Kernel], stacked: KernelSet | None = None
 ) -> list[tuple[Kernel, int, float]]:
@@ -45,26 +53,30 @@ def planned(
     if not kernels:
         return []
     features = (stacked or KernelSet(kernels)).features(case.problem)
-    splits, estimates = features.splits.astype(int), np.exp(features.log_estimates)
+    splits, estimates = features.splits, np.exp(features.log_estimates)
     plans = zip(kernels, splits.tolist(), estimates.tolist(), strict=True)
     return [plan for plan in plans if plan[0].accepts(case.problem)]
 
 
 def schedules(case: Case, kernel: Kernel) -> list[Schedule]:
     """The kernel's launches for a case, if it accepts it."""
-    return [case.schedule(kernel, split) for _, split, _ in planned(case, [kernel])]
+    plans = planned(case, [kernel], stacked((kernel,)))
+    return [case.schedule(kernel, split) for _, split, _ in plans]
 
 
 @cache
-def _kernel(job: Job, name: str) -> Kernel:
+def kernel_named(job: Job, name: str) -> Kernel:
     kernel = job.op.kernel(name, job.device, job.dtype)
     assert kernel is not None
     return kernel
 
 
-@lru_cache(maxsize=4)
-def _stacked(job: Job, names: tuple[str, ...]) -> KernelSet:
-    return KernelSet([_kernel(job, name) for name in names])
+stacked = lru_cache(maxsize=4)(KernelSet)
+
+
+def _identity(schedule: Schedule) -> tuple[Hashable, ...]:
+    """Kernels that differ only in a limit that a shape does not reach launch the very same."""
+    return tuple((each.source.identity, *each[1:]) for each in schedule.launches)
 
 
 @cache
@@ -73,52 +85,53 @@ def _timer(device: Device) -> Timer:
 
 
 @lru_cache(maxsize=2)
-def _probes(job: Job, narrow: bool) -> list[tuple[Case, list[np.ndarray], list[Expected]]]:
-    rng = np.random.default_rng(0)
-    filled = [(case, job.op.random_inputs(case, rng)) for case in job.op.probes(job.dtype, narrow)]
-    return [(case, inputs, list(job.op.reference(case, inputs))) for case, inputs in filled]
+def _probes(job: Job, narrow: bool) -> list[tuple[Probe, dict[Hashable, str | None]]]:
+    """Each with its verdicts so far."""
+    rng, probes = np.random.default_rng(0), []
+    for case in job.op.probes(job.dtype, narrow):
+        inputs = job.op.random_inputs(case, rng)
+        probes.append(Probe(driver_for(job.device), case, inputs, job.op.reference(case, inputs)))
+    return [(probe, {}) for probe in probes]
 
 
 def compile_source(source: Source, device: Device) -> None:
     binary_for(source, device)
 
 
+def open_device(job: Job) -> None:
+    _timer(job.device)
+
+
 def verify(job: Job, name: str, narrow: bool) -> str | None:
     """What is wrong with a kernel, if anything."""
-    for case, inputs, expected in _probes(job, narrow):
-        for schedule in schedules(case, _kernel(job, name)):
-            if fault := find_fault(driver_for(job.device), case, schedule, inputs, expected):
-                return f"on {'x'.join(map(str, case.problem.extents))}, {fault}"
+    for probe, verdicts in _probes(job, narrow):
+        for schedule in schedules(probe.case, kernel_named(job, name)):
+            if (key := (_identity(schedule), schedule.scratch_bytes)) not in verdicts:
+                verdicts[key] = probe.fault(schedule)
+            if verdicts[key]:
+                return f"on {'x'.join(map(str, probe.case.problem.extents))}, {verdicts[key]}"
     return None
 
 
 def time_kernels(
-    job: Job, shape: str, names: list[str], rivals: list[str], effort: int, leniency: float = 1.0
+    job: Job, shape: str, entries: Sequence[Entry], effort: int, retime: bool
 ) -> list[Timing]:
-    """Times the named kernels, except those that are illegal, or hopeless beside `rivals`."""
+    """With `retime`, close front-runners run again in the opposite order, and get their mean."""
     case = job.op.case(shape, job.dtype)
-    if not names:
-        return []
-    stacked, wanted = _stacked(job, tuple(dict.fromkeys(rivals + names))), set(names)
-    plans = planned(case, stacked.kernels, stacked)
-    limit = float("inf")
-    if plans and rivals:
-        best = min(estimate for _, _, estimate in plans)
-        limit = max(_HOPELESS_RATIO * best, _HOPELESS_FLOORS * ceilings(job.device).launch_us)
-    plans = [plan for plan in plans if plan[0].name in wanted and plan[2] <= limit * leniency]
-    # Kernels that differ only in a limit that this shape does not reach share one timing.
-    distinct: dict[object, tuple[Schedule, float]] = {}
+    distinct: dict[Hashable, tuple[Schedule, float]] = {}
     keys = []
-    for kernel, split, estimate in plans:
-        schedule = case.schedule(kernel, split)
-        keys.append(tuple((each.source.identity, *each[1:]) for each in schedule.launches))
-        distinct.setdefault(keys[-1], (schedule, estimate))
-    if not distinct:
-        return []
-    chosen, estimates = zip(*distinct.values(), strict=True)
-    times = dict(
-        zip(distinct, _timer(job.device).time(case, chosen, estimates, effort), strict=True)
-    )
-    return [
-        Timing(plan[0].name, times[key], len(key)) for plan, key in zip(plans, keys, strict=True)
-    ]
+    for name, split, expected_us in entries:
+        schedule = case.schedule(kernel_named(job, name), split)
+        keys.append(_identity(schedule))
+        distinct.setdefault(keys[-1], (schedule, expected_us))
+    chosen, expected = zip(*distinct.values(), strict=True)
+    timer = _timer(job.device)
+    times = timer.time(case, chosen, expected, effort)
+    limit = min(_CLOSE * min(times), max(sorted(times)[:_FRONT_RUNNERS]))
+    front = [index for index, us in enumerate(times) if us <= limit][::-1]
+    if retime and len(front) > 1:
+        again = timer.time(case, [chosen[i] for i in front], [expected[i] for i in front], effort)
+        for index, us in zip(front, again, strict=True):
+            times[index] = math.sqrt(times[index] * us)
+    found = dict(zip(distinct, times, strict=True))
+    return [Timing(e.kernel, found[key], len(key)) for e, key in zip(entries, keys, strict=True)]

@@ -1,103 +1,143 @@
-"""Trains the network that corrects the analytical estimates."""
+"""Trains the network that corrects the analytical estimates.
+
+The loss compares kernels within a shape, which no library's regressor offers, and training can
+go on in slices of milliseconds while a device measures.
+"""
 
 import math
-import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from isaac_py.core.family import Kernel
-from isaac_py.predictor.features import KernelSet
+from isaac_py.predictor.model import Model
 from isaac_py.predictor.network import Network, drop_negligible
-from isaac_py.tuning.tasks import Job
+from isaac_py.tuning.examples import Examples
 
 HIDDEN = (64, 32)
-_MAX_UPDATES, _MAX_EPOCHS, _BATCH = 80_000, 600, 256
-_STEP_SIZE = 6e-3
-_SHRINKAGE = 3.0  # the L2 penalty, times the number of shapes
-# An error that all kernels share on a shape changes no pick, so this much of it is forgiven.
-_FORGIVEN = 0.6
-# Only the front-runners need telling apart; the rest need only look slow.
-_WEIGHT_POWER, _LEAST_WEIGHT = 3, 0.02
-_HOPELESS_EXAMPLES = 6  # for each shape
+STEP_SIZE = 8e-3
+_SHAPES, _EACH = 32, 12  # in a batch
+_WARM_UP_STEPS = 60
+_DECAY = 0.1
+_OWN_SCALE = 0.5  # slows what a kernel learns alone, beside what it learns with its relatives
+# The loss has three parts: errors between the kernels of a shape, which beyond this size count
+# only linearly; a little of the error that they share; and the time lost by a pick that is
+# drawn at this temperature.
+_LARGE_ERROR, _SHARED_WEIGHT, _TEMPERATURE = 0.15, 0.1, 0.05
 
 
-class _Examples(NamedTuple):
-    features: np.ndarray
-    kernels: np.ndarray  # indices
-    shapes: np.ndarray  # likewise
-    targets: np.ndarray  # log(time / estimate)
-    weights: np.ndarray
+class _Weights(NamedTuple):
+    inputs: np.ndarray
+    descriptions: np.ndarray
+    own: np.ndarray
+    second: np.ndarray
+    second_offsets: np.ndarray
+    output: np.ndarray
+    output_offset: np.ndarray
 
 
-def _examples(job: Job, kernels: list[Kernel], table: pd.DataFrame) -> _Examples:
-    stacked, rng, parts = KernelSet(kernels), np.random.default_rng(0), []
-    for index, (shape, times) in enumerate(zip(table.index, table.to_numpy(), strict=True)):
-        problem = job.op.case(shape, job.dtype).problem
-        features = stacked.features(problem)
-        targets = np.log(times) - features.log_estimates
-        weights = np.fmax((np.nanmin(times) / times) ** _WEIGHT_POWER, _LEAST_WEIGHT)
-        timed = ~np.isnan(times)
-        # A few kernels that were too hopeless to time show that their estimates still hold.
-        hopeless = features.log_estimates > features.log_estimates[timed].max()
-        hopeless &= rng.random(len(kernels)) < _HOPELESS_EXAMPLES / (1 + hopeless.sum())
-        targets[hopeless] = np.median(targets[timed])
-        (used,) = np.nonzero(timed | hopeless)
-        parts.append((features.table.T[used], used, 0 * used + index, targets[used], weights[used]))
-    return _Examples(*map(np.concatenate, zip(*parts, strict=True)))
+def _loss_slopes(errors: np.ndarray, regrets: np.ndarray) -> np.ndarray:
+    """By prediction. Both arguments have a row for each shape."""
+    shared = errors.mean(1, keepdims=True)
+    slopes = (errors - shared).clip(-_LARGE_ERROR, _LARGE_ERROR)
+    slopes += _SHARED_WEIGHT * shared.clip(-0.3, 0.3)
+    ranks = (errors + regrets) / _TEMPERATURE
+    chances = np.exp(np.maximum(ranks.min(1, keepdims=True) - ranks, -20))
+    chances /= chances.sum(1, keepdims=True)
+    slopes -= _EACH * chances * (regrets - (chances * regrets).sum(1, keepdims=True))
+    flat: np.ndarray = slopes.ravel()
+    return flat
 
 
-def _descriptions(kernels: list[Kernel], named: int) -> np.ndarray:
-    """A row for each kernel: its family and parameters, which let kernels learn from their
-    relatives, and for the first `named` a column of its own."""
-    rows = [
-        {kernel.family: 1.0}
-        | {f"{kernel.family} {k}": math.log1p(v) for k, v in kernel.parameters.items()}
-        for kernel in kernels
-    ]
-    frame = pd.DataFrame(rows)
-    spread = ((frame - frame.mean()) / frame.std(ddof=0)).fillna(frame).fillna(0.0)
-    return np.hstack([spread.to_numpy(), np.eye(len(kernels), named) / 2], dtype=np.float32)
+class Learner:
+    """A network over all the kernels of `examples`, and Adam's state."""
 
+    def __init__(self, examples: Examples, seed: int, start: Model | None = None) -> None:
+        self._examples, self._rng, self.steps = examples, np.random.default_rng(seed), 0
+        (count, described), inputs = examples.descriptions.shape, len(examples.scale)
+        first, second = HIDDEN
+        shapes = [(inputs, first), (described, first), (count, first), HIDDEN]
+        shapes += [(second,), (second,), (1,)]  # type: ignore[list-item]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        self._state = np.zeros((4, ends[-1]), np.float32)  # weights, slopes, and their moments
+        self._weights, self._slopes = (
+            _Weights(*map(np.reshape, np.split(flat, ends[:-1]), shapes))
+            for flat in self._state[:2]
+        )
+        spreads = inputs**-0.5, 0.2, 0, first**-0.5, 0, 0.005, 0
+        for array, spread in zip(self._weights, spreads, strict=True):
+            array[...] = self._rng.normal(0, spread, array.shape)
+        if start and start.network and start.network.second_weights.shape == HIDDEN:
+            self._copy(start.network, [kernel.name for kernel in start.kernels])
 
-def train(job: Job, portfolio: list[Kernel], table: pd.DataFrame, seconds: float) -> Network:
-    """`table` has a row for each shape and a column for each kernel, in or out of the portfolio."""
-    from sklearn.neural_network import MLPRegressor
-    from threadpoolctl import threadpool_limits
+    def _copy(self, network: Network, names: Sequence[str]) -> None:
+        """Takes over its predictions. Kernels that it lacks get those of their relatives."""
+        examples, weights = self._examples, self._weights
+        places = {kernel.name: index for index, kernel in enumerate(examples.stacked.kernels)}
+        theirs = [index for index, name in enumerate(names) if name in places]
+        ours, rows = [places[names[index]] for index in theirs], len(network.first_weights)
+        weights.inputs[...] = 0
+        weights.inputs[:rows] = network.first_weights * examples.scale[:rows, None]
+        offsets = network.kernel_offsets[theirs] - examples.shifts[ours] @ weights.inputs
+        described = examples.descriptions[ours]
+        ridge = described.T @ described + 0.5 * np.eye(described.shape[1])
+        weights.descriptions[...] = np.linalg.solve(ridge, described.T @ offsets)
+        weights.own[ours] = (offsets - described @ weights.descriptions) / _OWN_SCALE
+        for array, values in zip(weights[3:], network[2:], strict=True):
+            array[...] = values
 
-    deadline = time.monotonic() + seconds
-    others = (job.op.kernel(name, job.device, job.dtype) for name in table.columns)
-    kernels = list(dict.fromkeys([*portfolio, *filter(None, others)]))
-    examples = _examples(job, kernels, table[[kernel.name for kernel in kernels]].dropna(how="all"))
-    described = _descriptions(kernels, len(portfolio))
-    mean, scale = examples.features.mean(0), np.maximum(examples.features.std(0), 0.5)
-    x = np.hstack([(examples.features - mean) / scale, described[examples.kernels]])
-    weights, shapes = examples.weights.astype(np.float32), examples.shapes
-    offset = float(np.average(examples.targets, weights=weights))
-    y = (examples.targets - offset).astype(np.float32)
+    def step(self, size: float = STEP_SIZE) -> None:
+        weights, slopes = self._weights, self._slopes
+        inputs, kernels, targets, regrets, _ = self._examples.draw(self._rng, _SHAPES, _EACH)
+        described = self._examples.descriptions.take(kernels, 0)
+        first = weights.own.take(kernels, 0)
+        first *= _OWN_SCALE
+        first += inputs @ weights.inputs
+        first += described @ weights.descriptions
+        first *= (first_on := first > 0)
+        second = first @ weights.second
+        second += weights.second_offsets
+        second *= (second_on := second > 0)
+        errors = second @ weights.output + weights.output_offset - targets
 
-    batch, penalty = min(_BATCH, len(x)), _SHRINKAGE / len(table)
-    regressor = MLPRegressor(
-        hidden_layer_sizes=HIDDEN, alpha=penalty, batch_size=batch, random_state=0
-    )
-    epochs, shared = min(_MAX_UPDATES * batch // len(x) + 1, _MAX_EPOCHS), np.zeros_like(y)
-    with threadpool_limits(1):
-        for epoch in range(1, epochs + 1):
-            regressor.partial_fit(x, y - shared, sample_weight=weights)
-            for layer in regressor.coefs_:
-                drop_negligible(layer)
-            if epoch % 4 == 0:
-                errors = np.bincount(shapes, weights * (y - regressor.predict(x)))
-                shared = (_FORGIVEN * errors / np.bincount(shapes, weights))[shapes].astype(y.dtype)
-            # The step size falls to zero at whichever comes first, the last epoch or the deadline.
-            done = max(epoch / epochs, 1 - (deadline - time.monotonic()) / seconds)
-            if done >= 1:
-                break
-            regressor._optimizer.learning_rate_init = _STEP_SIZE * (1 - done) ** 1.5
+        at_output = _loss_slopes(errors.reshape(_SHAPES, -1), regrets.reshape(_SHAPES, -1))
+        at_second = at_output[:, None] * weights.output
+        at_second *= second_on
+        at_first = at_second @ weights.second.T
+        at_first *= first_on
+        slopes.output_offset[...], slopes.second_offsets[...] = at_output.sum(), at_second.sum(0)
+        np.dot(at_output, second, slopes.output)
+        np.dot(first.T, at_second, slopes.second)
+        np.dot(inputs.T, at_first, slopes.inputs)
+        np.dot(described.T, at_first, slopes.descriptions)
+        slopes.own[...] = 0
+        places = kernels[:, None] * HIDDEN[0] + np.arange(HIDDEN[0])
+        np.add.at(slopes.own.ravel(), places.ravel(), at_first.ravel())
+        self._update(size)
 
-    (first, second, last), offsets = regressor.coefs_, regressor.intercepts_
-    of_features, of_kernels = first[: len(mean)] / scale[:, None], first[len(mean) :]
-    kernel_offsets = described[: len(portfolio)] @ of_kernels + offsets[0] - mean @ of_features
-    parts = of_features, kernel_offsets, second, offsets[1], last[:, 0], offsets[2][0] + offset
-    return Network(*(np.asarray(each, np.float32) for each in parts))
+    def _update(self, size: float) -> None:
+        weights, slopes, mean, square = self._state
+        self.steps += 1
+        size *= min(self.steps / _WARM_UP_STEPS, 1)
+        mean *= 0.9
+        mean += slopes
+        square *= 0.99
+        square += np.square(slopes, slopes)
+        np.sqrt(square, slopes)
+        slopes += 1e-5
+        np.divide(mean, slopes, slopes)
+        slopes *= size * math.sqrt(1 - 0.99**self.steps)  # the moments' scales, 10 and 100, cancel
+        weights *= 1 - size * _DECAY
+        weights -= slopes
+        if self.steps % 128 == 0:
+            drop_negligible(self._state)
+
+    def network(self) -> Network:
+        examples, weights = self._examples, self._weights
+        offsets = examples.shifts @ weights.inputs + examples.descriptions @ weights.descriptions
+        offsets += _OWN_SCALE * weights.own
+        parts = examples.encoding @ weights.inputs, offsets, *weights[3:]
+        network = Network(*(np.array(part, np.float32) for part in parts))
+        for part in network:
+            drop_negligible(part)
+        return network

@@ -16,8 +16,8 @@ from isaac_py.tuning.station import Station
 from isaac_py.tuning.store import TimingStore
 from isaac_py.tuning.tasks import Job
 
-_FIT_SHARE, _MAX_FIT_S = 0.12, 40.0
-_WRAP_UP_S = 2.0  # loading scikit-learn, scoring and saving
+_FIT_SHARE, _MAX_FIT_S = 0.12, 20.0
+_WRAP_UP_S = 2.0  # starting a process, scoring and saving
 
 
 class Outcome(NamedTuple):
@@ -35,14 +35,18 @@ class Outcome(NamedTuple):
 def measure_jobs(
     jobs: Sequence[Job], lab: Lab, deadline: float, progress: Callable[[str], None]
 ) -> list[TimingStore]:
-    stores = []
-    for done, job in enumerate(jobs):
-        stores.append(TimingStore(job))
-        stores[-1].flush()  # an unwritable folder fails now, not after the measuring
-        seconds = (deadline - time.monotonic()) / (len(jobs) - done)
-        measure(job, lab, stores[-1], seconds, lambda text: progress(f"{job}: {text}"))  # noqa: B023
-        stores[-1].compact()
-    return stores
+    """Small spaces go first and get less time, so that the compilers run ahead of the device."""
+    weights = {job: len(job.op.kernels(job.device, job.dtype)) ** (1 / 3) for job in jobs}
+    queue, stores = sorted(jobs, key=weights.__getitem__), {}
+    while queue:
+        share = weights[queue[0]] / sum(map(weights.__getitem__, queue))
+        job = queue.pop(0)
+        store = stores[job] = TimingStore(job)
+        store.flush()  # an unwritable folder fails now, not after the measuring
+        seconds = share * (deadline - time.monotonic())
+        measure(job, lab, store, seconds, lambda text: progress(f"{job}: {text}"), queue)  # noqa: B023
+        store.compact()
+    return [stores[job] for job in jobs]
 
 
 def tune(

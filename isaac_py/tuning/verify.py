@@ -55,6 +55,29 @@ def run_case(
     return outputs
 
 
+class Probe:
+    """A case, its inputs and its right answer."""
+
+    def __init__(
+        self, driver: Driver, case: Case, inputs: Sequence[np.ndarray], expected: Sequence[Expected]
+    ) -> None:
+        self.case, self._driver, self._inputs, self._expected = case, driver, inputs, expected
+        self._right: list[bytes] | None = None
+
+    def fault(self, schedule: Schedule) -> str | None:
+        try:
+            outputs = run_case(self._driver, self.case, schedule, self._inputs)
+        except CorruptionError as error:
+            return str(error)
+        # Related kernels often give the same bits, which are far quicker to compare.
+        if (bits := [each.tobytes() for each in outputs]) != self._right:
+            for want, got in zip(self._expected, outputs, strict=True):
+                if fault := want.mismatch(got):
+                    return fault
+            self._right = bits
+        return None
+
+
 def find_fault(
     driver: Driver,
     case: Case,
@@ -62,9 +85,4 @@ def find_fault(
     inputs: Sequence[np.ndarray],
     expected: Sequence[Expected],
 ) -> str | None:
-    try:
-        outputs = run_case(driver, case, schedule, inputs)
-    except CorruptionError as error:
-        return str(error)
-    faults = (want.mismatch(got) for want, got in zip(expected, outputs, strict=True))
-    return next(filter(None, faults), None)
+    return Probe(driver, case, inputs, expected).fault(schedule)

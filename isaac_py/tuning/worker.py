@@ -26,7 +26,9 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, niceness: int) -> None:
+    if hasattr(os, "nice"):
+        os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     connection.send((None, None))
@@ -44,14 +46,15 @@ def _serve(connection: Connection) -> None:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, niceness: int = 0) -> None:
+        self._niceness = niceness
         self._running: tuple[Any, Any] | None = None
 
     def call(self, timeout_s: float, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
         if self._running is None:
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            process = context.Process(target=_serve, args=(theirs, self._niceness), daemon=True)
             process.start()
             theirs.close()
             self._running = process, ours
