@@ -22,8 +22,9 @@ OURS = "isaac"
 
 _CACHE_MULTIPLE = 3
 _MAX_CALLS = 100
-_ROUND_US = {"gpu": 1500.0, "cpu": 30_000.0}
+_ROUND_US = {"gpu": 1500.0, "cpu": 5000.0}
 _ROUNDS = 4
+_LONG_CALL_US = 300_000.0  # is steady enough to be timed in one round
 _IDLE_S, _MAX_IDLE_CHECKS = 0.004, 60
 
 
@@ -97,25 +98,29 @@ def run_benchmark(benchmark: Benchmark, bench: Workbench, shape: str, dtype: str
 
     count = int(min(max(_ROUND_US[device.kind] / floor, copies), _MAX_CALLS))
     calls: dict[str, list[Call]] = {}
-    wakers: dict[str, list[Call]] = {}
+    single_us: dict[str, float] = {}
     for name, function in contenders.items():
         function(*sets[0])
         # A peer that is far from the roofline gets fewer calls.
-        once = bench.whole_call_us([partial(function, *sets[0])])
+        once = single_us[name] = bench.whole_call_us([partial(function, *sets[0])])
         affordable = max(1, min(count, int(20 * _ROUND_US[device.kind] / once)))
         calls[name] = [partial(function, *sets[(i + 1) % copies]) for i in range(affordable)]
-        # Waking a library's threads would show in a short round.
-        wakers[name] = [partial(function, *sets[0])] * (once < _ROUND_US["cpu"])
 
     def interleave(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
         times: dict[str, list[float]] = {name: [] for name in timers}
         for turn in range(rounds):
             for name in list(timers)[:: -1 if turn % 2 else 1]:
+                if turn and single_us[name] > _LONG_CALL_US:
+                    times[name].append(single_us[name])
+                    continue
                 if device.kind == "cpu":
                     _await_idle_threads()
-                    bench.whole_call_us(wakers[name])
+                    # Waking a library's own threads would show in a short round.
+                    bench.whole_call_us(calls[name][-1:] * (single_us[name] < _ROUND_US["cpu"]))
                 times[name].append(timers[name]() / len(calls[name]))
-        return {name: statistics.median(each) for name, each in times.items()}
+        # On a CPU, other processes only ever add time.
+        typical = min if device.kind == "cpu" else statistics.median
+        return {name: typical(each) for name, each in times.items()}
 
     device_us = call_us = interleave(
         {name: bench.record(each) for name, each in calls.items()}, _ROUNDS

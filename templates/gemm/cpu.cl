@@ -1,59 +1,124 @@
-// GEMM for CPUs, in any dtype and strides. One work-item computes a block of the result.
+// GEMM for CPUs, in any dtype and strides. One work-item computes a block of the result, whose
+// size the host fits to the problem and the threads. It wins all but the thinnest shapes.
 //
-// For each step of K it packs the block's rows of A, then one narrow panel of B at a time, and
-// multiplies them in a REGISTER_ROWS x REGISTER_VECTORS tile of vector registers.
+// For each step of K, the block's part of one operand is packed and held in the L2 cache, and the
+// other streams past it a strip at a time. A panel of each meets in REGISTER_ROWS x
+// REGISTER_VECTORS vector registers, and that loop also prefetches what is packed next. Holding B
+// writes the result along its rows, which suits a short K; holding A asks less of the L2 cache.
+// Running sums are kept IN_RESULT where it has their type, and otherwise in TOTALS local values.
 {% include "gemm/epilogue.h" %}
-{% include "gemm/cpu_panel.h" %}
+#if IN_RESULT
+#define SUMS_SPACE GLOBAL
+#else
+#define SUMS_SPACE LOCAL
+#endif
+{% include "gemm/cpu_vectors.h" %}
+{% include "gemm/cpu_pack.h" %}
 
-// Widens a rows x cols piece into `to`, with the contiguous axis of the source innermost.
-#define PACK(to, pitch, from, rows, cols, row_stride, col_stride)                               \
-    if (col_stride == 1) {                                                                      \
-        for (int i = 0; i < rows; ++i) pack_run(to + i * pitch, from + i * row_stride, cols);   \
-    } else {                                                                                    \
-        for (int j = 0; j < cols; ++j)                                                          \
-            for (int i = 0; i < rows; ++i)                                                      \
-                to[i * pitch + j] = WIDEN(INPUT, from[i * row_stride + j * col_stride]);        \
+// Adds `rows` x `cols` of the product of two panels to `corner`, or at first stores them.
+DEVICE void multiply(const int vectors, LOCAL const ACC* a, LOCAL const Vector* b, int depth, Ahead* strip, Ahead* held,
+                     SUMS_SPACE ACC* corner, i64 pitch, int rows, int cols, bool adds) {
+    Vector sums[REGISTER_ROWS][REGISTER_VECTORS] = {{0}};
+#define EACH_SUM UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j) if (j < vectors)
+    ROLLED for (int runs = depth / RUN; runs; --runs, a += RUN * REGISTER_ROWS, b += RUN * REGISTER_VECTORS) {
+        step_ahead(strip);
+        UNROLLED for (int d = 0; d < RUN; ++d) {
+            if (d == RUN / 2) step_ahead(held);
+            EACH_SUM sums[i][j] += a[A_INDEX(i, d)] * b[d * REGISTER_VECTORS + j];
+        }
     }
+    ROLLED for (int left = depth % RUN; left; --left, a += A_INDEX(0, 1), b += REGISTER_VECTORS)
+        EACH_SUM sums[i][j] += a[A_INDEX(i, 0)] * b[j];
+
+    if (__builtin_expect(rows >= REGISTER_ROWS && cols >= vectors * LANES, 1)) {
+        if (adds) EACH_SUM sums[i][j] += LOAD_VECTOR(corner + i * pitch + j * LANES);
+        EACH_SUM STORE_VECTOR(sums[i][j], corner + i * pitch + j * LANES);
+        return;
+    }
+    Vector edge[REGISTER_ROWS][REGISTER_VECTORS];
+    EACH_SUM edge[i][j] = sums[i][j];
+    ROLLED for (int i = 0; i < MIN(rows, REGISTER_ROWS); ++i, corner += pitch) {
+        int j = 0;
+        ROLLED for (; j < MIN(cols / LANES, vectors); ++j)
+            STORE_VECTOR(adds ? LOAD_VECTOR(corner + j * LANES) + edge[i][j] : edge[i][j], corner + j * LANES);
+        _Pragma("clang loop vectorize(disable) unroll(disable)")
+        for (j *= LANES; j < MIN(cols, vectors * LANES); ++j) corner[j] = adds ? corner[j] + ((ACC*)edge[i])[j] : ((ACC*)edge[i])[j];
+    }
+}
+
+#define LEAD 3  // panels
+
+// Every panel of A by every panel of B, with those of the held operand innermost.
+DEVICE void multiply_strip(LOCAL const ACC* a, LOCAL const ACC* b, int rows, int cols, int depth,
+                           SUMS_SPACE ACC* totals, i64 pitch, bool adds, Ahead* aheads) {
+    Ahead strip = aheads[0], held = aheads[1];
+    const i64 padded = WHOLE_RUNS(depth);
+    for (i64 outer = 0; outer < (HOLDS_A ? cols : rows); outer += HOLDS_A ? PANEL : REGISTER_ROWS)
+        for (i64 inner = 0; inner < (HOLDS_A ? rows : cols); inner += HOLDS_A ? REGISTER_ROWS : PANEL) {
+            const i64 row = HOLDS_A ? inner : outer, col = HOLDS_A ? outer : inner;
+            SUMS_SPACE ACC* corner = totals + row * pitch + col;
+            // With a short K, a tile's own sums would come too late, so those of a later one are asked for.
+            SUMS_SPACE ACC* later = HOLDS_A ? corner : corner + LEAD * PANEL + (col + LEAD * PANEL < cols ? 0 : REGISTER_ROWS * pitch - cols);
+            if (IN_RESULT) UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
+                UNROLLED for (int j = HOLDS_A ? 0 : 1; j <= PANEL * sizeof(ACC) / LINE_BYTES; ++j)
+                    PREFETCH((SUMS_SPACE char*)(later + i * pitch) + MAX(j * LINE_BYTES - 1, 0));
+#define MULTIPLY(vectors) multiply(vectors, a + row * padded, (LOCAL const Vector*)(b + col * padded), depth, &strip, &held, corner, pitch, rows - row, cols - col, adds)
+{% for vectors in range(register_vectors, 1, -1) %}
+            if (cols - col > {{ vectors - 1 }} * LANES) MULTIPLY({{ vectors }}); else
+{% endfor %}
+            MULTIPLY(1);
+        }
+    aheads[1].at = held.at;
+}
+
+// One operand's part of the block.
+typedef struct { GLOBAL const INPUT* corner; i64 line_stride, k_stride; int lines; bool k_major; } Side;
+
+DEVICE Ahead ahead_in(Side side, int line, int lines, i64 k, int depth, u32 steps) {
+    GLOBAL const INPUT* start = side.corner + line * side.line_stride + k * side.k_stride;
+    const int runs = depth <= 0 ? 0 : side.k_major ? lines : depth, length = side.k_major ? depth : lines;
+    const i64 pitch = side.k_major ? side.line_stride : side.k_stride;
+    return pitch == length ? plan_ahead(start, 0, 1, runs * length * INPUT_BYTES, steps)
+                           : plan_ahead(start, pitch * INPUT_BYTES, runs, length * INPUT_BYTES, steps);
+}
 
 KERNEL(1, 1) {
-    SHARED ACC a_block[TILE_M * TILE_K], b_panel[TILE_K * PANEL], totals[TILE_M * TILE_N];
+    SHARED ACC held_panels[HELD], strip_panels[STRIP * TILE_K], own_totals[IN_RESULT ? 1 : TOTALS];
     BEGIN_KERNEL();
     Place place = locate(args, BLOCK_ID, 4);
-    const int rows = even_out(&place.row, args->m, args->tiles_m, TILE_M, REGISTER_ROWS);
-    const int cols = even_out(&place.col, args->n, args->tiles_n, TILE_N, PANEL);
+    const int rows = even_out(&place.row, place.row / TILE_M, args->m, args->tiles_m, REGISTER_ROWS);
+    const int cols = even_out(&place.col, place.col / TILE_N, args->n, args->tiles_n, PANEL);
+    const Side a = {&ELEMENT(INPUT, a, place, place.row, 0), args->a_row, args->a_col, rows, A_K_MAJOR};
+    const Side b = {&ELEMENT(INPUT, b, place, 0, place.col), args->b_col, args->b_row, cols, B_K_MAJOR};
+    const Side held = HOLDS_A ? a : b, streamed = HOLDS_A ? b : a;
+#if IN_RESULT
+    const i64 pitch = args->partial_pitch ? args->partial_pitch : args->out_row;
+    GLOBAL ACC* totals = args->partial_pitch ? partial(args, place.share, place.batch, place.row, place.col)
+                                             : &ELEMENT(ACC, out, place, place.row, place.col);
+    const bool delivers = !args->partial_pitch && (is_fused(args) || args->alpha != 1);
+#else
+    const i64 pitch = CEIL_DIV(cols, PANEL) * PANEL;
+    LOCAL ACC* totals = own_totals;
+    const bool delivers = true;
+#endif
+    const u32 held_count = CEIL_DIV(held.lines, HOLDS_A ? REGISTER_ROWS : PANEL), streamed_panel = HOLDS_A ? PANEL : REGISTER_ROWS;
+
     i64 k = place.k_begin;
     do {
-        const int depth = MIN(place.k_end - k, TILE_K);
-        GLOBAL const INPUT* a = &ELEMENT(INPUT, a, place, place.row, k);
-        PACK(a_block, TILE_K, a, rows, depth, args->a_row, args->a_col)
-        // Leftovers from other problems may be subnormal, which is slow.
-        for (int i = rows * TILE_K; i < CEIL_DIV(rows, REGISTER_ROWS) * REGISTER_ROWS * TILE_K; ++i) a_block[i] = 0;
-        for (int col = 0; col < cols; col += PANEL) {
-            GLOBAL const INPUT* b = &ELEMENT(INPUT, b, place, k, place.col + col);
-            if (cols - col >= PANEL) {
-                PACK(b_panel, PANEL, b, depth, PANEL, args->b_row, args->b_col)
-            } else {
-                for (int i = 0; i < depth * PANEL; ++i) b_panel[i] = 0;
-                PACK(b_panel, PANEL, b, depth, (cols - col), args->b_row, args->b_col)
-            }
-            for (int row = 0; row < rows; row += REGISTER_ROWS) {
-                const Sums sums = multiply_panel(a_block + row * TILE_K, TILE_K, 1, b_panel, depth);
-                UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) {
-                    LOCAL Vector* total = (LOCAL Vector*)(totals + (row + i) * TILE_N + col);
-                    UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j)
-                        total[j] = k == place.k_begin ? sums.at[i][j] : total[j] + sums.at[i][j];
-                }
-            }
+        const int depth = MIN(place.k_end - k, args->step), next_depth = MIN(place.k_end - k - depth, args->step);
+        const u32 turns = held_count * (depth / RUN);  // of the inner loop, for each streamed panel
+        {{ "pack_a" if holds_a else "pack_b" }}(held_panels, held.corner + k * held.k_stride, held.line_stride, held.k_stride, held.lines, depth);
+        Ahead aheads[2];
+        aheads[1] = ahead_in(held, 0, held.lines, k + depth, next_depth, turns * CEIL_DIV(streamed.lines, streamed_panel));
+        for (int first = 0; first < streamed.lines; first += STRIP) {
+            const int lines = MIN(streamed.lines - first, STRIP), next = first + STRIP < streamed.lines ? first + STRIP : 0;
+            {{ "pack_b" if holds_a else "pack_a" }}(strip_panels, streamed.corner + first * streamed.line_stride + k * streamed.k_stride, streamed.line_stride, streamed.k_stride, lines, depth);
+            aheads[0] = ahead_in(streamed, next, MIN(streamed.lines - next, STRIP), next ? k : k + depth, next ? depth : next_depth, turns * CEIL_DIV(lines, streamed_panel));
+            const int top = HOLDS_A ? 0 : first, left = HOLDS_A ? first : 0, height = HOLDS_A ? rows : lines, width = HOLDS_A ? lines : cols;
+            multiply_strip(HOLDS_A ? held_panels : strip_panels, HOLDS_A ? strip_panels : held_panels, height, width, depth,
+                           totals + top * pitch + left, pitch, k > place.k_begin, aheads);
+            for (int row = top; delivers && !next_depth && row < top + height; ++row)
+                deliver_row(args, &place, place.row + row, place.col + left, width, totals + row * pitch + left);
         }
-    } while ((k += TILE_K) < place.k_end);
-
-    for (int row = 0; row < rows; ++row) {
-        LOCAL const ACC* total = totals + row * TILE_N;
-        if (args->out_col == 1 && !args->partial_pitch && !is_fused(args)) {
-            GLOBAL OUTPUT* out = &ELEMENT(OUTPUT, out, place, place.row + row, place.col);
-            for (int col = 0; col < cols; ++col) out[col] = NARROW(OUTPUT, (ACC)args->alpha * total[col]);
-        } else {
-            for (int col = 0; col < cols; ++col) deliver(args, place, place.row + row, place.col + col, total[col]);
-        }
-    }
+    } while ((k += args->step) < place.k_end);
 }

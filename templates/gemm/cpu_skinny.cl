@@ -1,75 +1,103 @@
 // GEMM for CPUs with few rows, down to one. B is read once, straight from memory and along its
 // contiguous axis, so this runs at memory speed where packing B would double the work. For few
-// columns the host transposes the problem.
+// columns the host transposes the problem. A ragged end is one more vector, which overlaps the one
+// before it.
 {% include "gemm/epilogue.h" %}
-{% include "gemm/cpu_panel.h" %}
+#define SUMS_SPACE LOCAL
+{% include "gemm/cpu_vectors.h" %}
+{% from "common/cpu.j2" import define_across %}
+{% set scalar = {"f32": "float", "f64": "double", "i32": "int"}[acc] %}
+
+// The lanes of the last vector of `count` values that no earlier vector covers.
+DEVICE Vector fresh(Vector value, int count) {
+    return (Vector)({{ range(lanes) | join(", ") }}) >= (Vector)(ACC)(-count & (LANES - 1)) ? value : (Vector)0;
+}
+
+DEVICE void add_scalars(LOCAL ACC* totals, LOCAL const ACC* a, GLOBAL const INPUT* b, i64 k_stride, i64 col_stride, int rows, int cols, int depth) {
+    for (int row = 0; row < rows; ++row)
+        for (int col = 0; col < cols; ++col) {
+            ACC sums[4] = {0};
+            int d = 0;
+            ROLLED for (; d + 4 <= depth; d += 4)
+                UNROLLED for (int e = 0; e < 4; ++e) sums[e] += a[row * A_PITCH + d + e] * load_1(b + (d + e) * k_stride + col * col_stride);
+            ROLLED for (; d < depth; ++d) sums[0] += a[row * A_PITCH + d] * load_1(b + d * k_stride + col * col_stride);
+            totals[row * TILE_N + col] += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        }
+}
 
 #if B_K_MAJOR
 // Inner products, REGISTER_ROWS x COLUMNS at a time.
 #define COLUMNS (8 / REGISTER_ROWS)
+#define EACH_SUM UNROLLED for (int j = 0; j < COLUMNS; ++j) UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
+{{ define_across(scalar, lanes) }}
+
 DEVICE void add_step(LOCAL ACC* totals, LOCAL const ACC* a, GLOBAL const INPUT* b, i64 pitch, int rows, int cols, int depth) {
-    for (int col = 0; col < cols; col += COLUMNS)
+    if (depth < LANES) return add_scalars(totals, a, b, 1, pitch, rows, cols, depth);
+    for (int col = 0; col < cols; col += COLUMNS) {
+        GLOBAL const INPUT* lines[COLUMNS];
+        UNROLLED for (int j = 0; j < COLUMNS; ++j) lines[j] = b + MIN(col + j, cols - 1) * pitch;
         for (int row = 0; row < rows; row += REGISTER_ROWS) {
-            GLOBAL const INPUT* lines[COLUMNS];
-            UNROLLED for (int j = 0; j < COLUMNS; ++j) lines[j] = b + MIN(col + j, cols - 1) * pitch;
-            Vector sums[REGISTER_ROWS][COLUMNS] = {{0}};
-            int d = 0;
-            for (; d + LANES <= depth; d += LANES)
-                UNROLLED for (int j = 0; j < COLUMNS; ++j)
-                    UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
-                        sums[i][j] += *(LOCAL const Vector*)(a + (row + i) * TILE_K + d) * load_wide(lines[j] + d);
-            UNROLLED for (int j = 0; j < COLUMNS; ++j)
-                UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) {
-                    ACC sum = sum_of_lanes(sums[i][j]);
-                    ROLLED for (int e = d; e < depth; ++e) sum += a[(row + i) * TILE_K + e] * WIDEN(INPUT, lines[j][e]);
-                    totals[(row + i) * TILE_N + col + j] += sum;
-                }
-        }
-}
-#else
-// Multiples of eight rows of B at a time.
-DEVICE void add_step(LOCAL ACC* totals, LOCAL const ACC* a, GLOBAL const INPUT* b, i64 pitch, int rows, int cols, int depth) {
-    const int whole_cols = cols / LANES * LANES, whole_depth = depth / 8 * 8;
-    for (int d = 0; d < whole_depth; d += 8)
-        for (int col = 0; col < whole_cols; col += LANES) {
-            Vector right[8];
-            UNROLLED for (int e = 0; e < 8; ++e) right[e] = load_wide(b + (d + e) * pitch + col);
-            for (int row = 0; row < MIN(rows, TILE_M); ++row) {
-                Vector halves[2] = {0};
-                UNROLLED for (int e = 0; e < 8; ++e) halves[e % 2] += a[row * TILE_K + d + e] * right[e];
-                *(LOCAL Vector*)(totals + row * TILE_N + col) += halves[0] + halves[1];
+            LOCAL const ACC* left = a + row * A_PITCH;
+            Vector sums[REGISTER_ROWS * COLUMNS] = {0};
+            const i64 last = depth - LANES;
+            ROLLED for (i64 d = 0; d < last; d += LANES) {
+                if (REGISTER_ROWS > 1) UNROLLED for (int j = 0; j < COLUMNS; ++j) PREFETCH(lines[j] + d + COLUMNS * pitch);
+                EACH_SUM sums[i * COLUMNS + j] += LOAD_VECTOR(left + i * A_PITCH + d) * load_wide(lines[j] + d);
             }
-        }
-    for (int row = 0; row < rows; ++row) {
-        for (int d = whole_depth; d < depth; ++d)
-            for (int col = 0; col < whole_cols; col += LANES)
-                *(LOCAL Vector*)(totals + row * TILE_N + col) += a[row * TILE_K + d] * load_wide(b + d * pitch + col);
-        for (int col = whole_cols; col < cols; ++col) {
-            ACC sum = 0;
-            for (int d = 0; d < depth; ++d) sum += a[row * TILE_K + d] * WIDEN(INPUT, b[d * pitch + col]);
-            totals[row * TILE_N + col] += sum;
+            EACH_SUM sums[i * COLUMNS + j] += fresh(LOAD_VECTOR(left + i * A_PITCH + last), depth) * fresh(load_wide(lines[j] + last), depth);
+            const {{ scalar }}8 folded = across(sums);
+            EACH_SUM totals[(row + i) * TILE_N + col + j] += ((const ACC*)&folded)[i * COLUMNS + j];
         }
     }
+}
+#else
+// Adds `count` rows of B, times their columns of A, to one vector of every row's totals.
+DEVICE void add_rows(LOCAL ACC* totals, LOCAL const ACC* a, GLOBAL const INPUT* b, i64 pitch, int rows, const int count) {
+    Vector right[8];
+    UNROLLED for (int e = 0; e < 8; ++e) if (e < count) right[e] = load_wide(b + e * pitch);
+    ROLLED for (int row = 0; row < MIN(rows, TILE_M); ++row) {
+        Vector halves[2] = {0};
+        UNROLLED for (int e = 0; e < 8; ++e) if (e < count) halves[e % 2] += a[row * A_PITCH + e] * right[e];
+        *(LOCAL Vector*)(totals + row * TILE_N) += halves[0] + halves[1];
+    }
+}
+
+DEVICE void add_step(LOCAL ACC* totals, LOCAL const ACC* a, GLOBAL const INPUT* b, i64 pitch, int rows, int cols, int depth) {
+    if (cols < LANES) return add_scalars(totals, a, b, pitch, 1, rows, cols, depth);
+    int d = 0;
+    for (; d + 8 <= depth; d += 8)
+        for (int col = 0; col < cols; col += LANES) {
+            // Short runs defeat the hardware's prefetcher.
+            if (TILE_M > 1 || cols * INPUT_BYTES < 4096) UNROLLED for (int e = 0; e < 8; ++e) PREFETCH(b + (d + e + 8) * pitch + col);
+            add_rows(totals + col, a + d, b + d * pitch + MIN(col, cols - LANES), pitch, rows, 8);
+        }
+    for (; d < depth; ++d)
+        for (int col = 0; col < cols; col += LANES) add_rows(totals + col, a + d, b + d * pitch + MIN(col, cols - LANES), pitch, rows, 1);
 }
 #endif
 
 KERNEL(1, 1) {
-    SHARED ACC a_rows[TILE_M * TILE_K], totals[TILE_M * TILE_N];
+    SHARED ACC a_rows[TILE_M * A_PITCH], totals[TILE_M * TILE_N];
     BEGIN_KERNEL();
     Place place = locate(args, BLOCK_ID, 1 << 10);
-    const int rows = MIN(args->m - place.row, TILE_M), cols = even_out(&place.col, args->n, args->tiles_n, TILE_N, 16);
+    const int rows = even_out(&place.row, place.row / TILE_M, args->m, args->tiles_m, 1);
+    const int cols = even_out(&place.col, place.col / TILE_N, args->n, args->tiles_n, 16);
     const int padded_rows = CEIL_DIV(rows, REGISTER_ROWS) * REGISTER_ROWS;
     for (int row = 0; row < padded_rows; ++row)
-        for (int col = 0; col < CEIL_DIV(cols, 16) * 16; ++col) totals[row * TILE_N + col] = 0;
+        for (int col = 0; col < CEIL_DIV(cols, 16) * 16; col += LANES) *(LOCAL Vector*)(totals + row * TILE_N + col) = 0;
     for (i64 k = place.k_begin; k < place.k_end; k += TILE_K) {
         const int depth = MIN(place.k_end - k, TILE_K);
         for (int row = 0; row < padded_rows; ++row) {
             GLOBAL const INPUT* from = &ELEMENT(INPUT, a, place, place.row + MIN(row, rows - 1), k);
-            if (args->a_col == 1) pack_run(a_rows + row * TILE_K, from, depth);
-            else for (int d = 0; d < depth; ++d) a_rows[row * TILE_K + d] = WIDEN(INPUT, from[d * args->a_col]);
+            int d = 0;
+            if (args->a_col == 1) ROLLED for (; d + LANES <= depth; d += LANES) STORE_VECTOR(load_wide(from + d), a_rows + row * A_PITCH + d);
+            _Pragma("clang loop vectorize(disable) unroll_count(4)") for (; d < depth; ++d) a_rows[row * A_PITCH + d] = load_1(from + d * args->a_col);
         }
         add_step(totals, a_rows, &ELEMENT(INPUT, b, place, k, place.col), B_K_MAJOR ? args->b_col : args->b_row, rows, cols, depth);
     }
-    for (int row = 0; row < rows; ++row)
-        for (int col = 0; col < cols; ++col) deliver(args, place, place.row + row, place.col + col, totals[row * TILE_N + col]);
+    for (int row = 0; row < rows; ++row) {
+        LOCAL ACC* sums = totals + row * TILE_N;
+        if (!B_K_MAJOR && cols > LANES && cols % LANES) STORE_VECTOR(LOAD_VECTOR(sums + (cols & -LANES)), sums + cols - LANES);
+        deliver_row(args, &place, place.row + row, place.col, cols, sums);
+    }
 }

@@ -9,6 +9,8 @@
 typedef {{ scalar }}{{ lanes if lanes > 1 else "" }} Vector;
 typedef {{ scalar }}8 Real;
 {% include "layer_norm/moments.h" %}
+{% include "common/cpu.h" %}
+{% from "common/cpu.j2" import define_across %}
 
 #define BATCH 8
 #define CHUNK (128 * LANES)
@@ -21,11 +23,6 @@ typedef {{ scalar }}8 Real;
 #else
 #define EACH_ROW for (int i = 0; i < rows; ++i)
 #define ROW (top + i)
-#endif
-#if PREFETCHES && defined(__clang__)
-#define PREFETCH(address) __builtin_prefetch(address)
-#else
-#define PREFETCH(address)
 #endif
 
 {% if lanes == 1 %}
@@ -45,21 +42,7 @@ DEVICE Vector load(GLOBAL STORED* from) { return vload{{ lanes }}(0, from); }
 DEVICE void store(GLOBAL STORED* to, Vector value) { vstore{{ lanes }}(value, 0, to); }
 {% endif %}
 
-// Lane i of the result is the sum of vectors[i]. Each round adds neighbours, and halves the data.
-DEVICE Real across(const Vector* vectors) {
-{% set step = [lanes, 8] | min %}
-    Real part[{{ step }}];
-{% for i in range(step) %}
-    part[{{ i }}] = (Real)({% for row in range(i * 8 // step, (i + 1) * 8 // step) %}vectors[{{ row }}]{{ ".lo + vectors[%d].hi" % row if lanes > 8 else "" }}{{ "" if loop.last else ", " }}{% endfor %});
-{% endfor %}
-    UNROLLED for (int count = {{ step }} / 2; count; count /= 2)
-        UNROLLED for (int i = 0; i < count; ++i) {
-            const {{ scalar }}16 pair = ({{ scalar }}16)(part[2 * i], part[2 * i + 1]);
-            part[i] = pair.even + pair.odd;
-        }
-    return part[0];
-}
-
+{{ define_across(scalar, lanes) }}
 // Zeroes the lanes of the last vector of `count` columns that the one before it covers too.
 DEVICE Vector fresh(Vector value, i64 count) {
     return (Vector)({{ range(lanes) | join(", ") }}) >= (Vector)(ACC)(int)(-count & (LANES - 1)) ? value : (Vector)0;

@@ -4,15 +4,14 @@
 // A work-item takes `tiles` strips of up to VECTORS vectors along the last kept axis. It sweeps
 // a strip BATCH rows at a time, so memory is read in long runs while the states stay in the cache.
 {% include "reduce/shares.h" %}
+{% include "common/cpu.h" %}
 
 // Rows that share a page are read in an order that hardware prefetchers do not follow.
 #define NEEDS_PREFETCH (vectors > 1 && count * sizeof(*X0) < 4096)
 DEVICE void prefetch_next_batches(const Args* args, Offsets at) {
-#if PREFETCHES && defined(__clang__)
 {% for i in range(modes | length) if modes[i] == "c" %}
-    __builtin_prefetch((const char*)(size_t)(X{{ i }} + at.x{{ i }} + 2 * BATCH * args->x{{ i }}_reduced{{ reduced_rank - 1 }}));
+    PREFETCH(X{{ i }} + at.x{{ i }} + 2 * BATCH * args->x{{ i }}_reduced{{ reduced_rank - 1 }});
 {% endfor %}
-#endif
 }
 
 #define SWEEP(row_number, valid)                                                                \

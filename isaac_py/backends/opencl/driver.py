@@ -126,8 +126,8 @@ class OpenClDriver(Driver):
                     kernel.set_arg(index, pointer.buffer)
                 enqueue(values[-1], kernel, items, group)
 
-        # PyOpenCL holds the GIL as it enqueues. Where threads are many, one block is brief.
-        if launch.blocks == 1 < self.device.units and (inline_queue := self._inline_queue):
+        # PyOpenCL holds the GIL as it enqueues. That is brief, since long work is many blocks.
+        if launch.blocks == 1 and (inline_queue := self._inline_queue):
             return run_inline
         return run_on_addresses if self.device.host_memory else run_on_buffers
 

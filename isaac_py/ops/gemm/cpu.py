@@ -1,74 +1,189 @@
-"""Packed panels and a vector register tile, for OpenCL on CPUs. It takes any dtype and strides."""
+"""Packed panels and a vector register tile, for OpenCL on CPUs."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import ClassVar
 
+from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
-from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, runs_dtype
+from isaac_py.core.launch import Schedule, Signature
+from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, runs_dtype
+from isaac_py.ops.gemm.problem import Gemm, result_dtype
+
+_STEP = Signature((), ("step",))
+_RUN = 8  # of K, as in gemm/cpu_pack.h
+_STRIP_BYTES = 192  # across, so that little of each cache line is fetched twice
+# A longer block would save next to nothing, and could keep the other threads waiting.
+_LONG_BLOCK_PRODUCTS, _LONG_BLOCK_LINES = 1 << 27, 1536
+_CACHED_SHARE = 0.5  # of the time to fetch a value that is not hidden
+_COMBINING_US = 0.004  # for each element of a result whose K is split
 
 
-def vector_lanes(device: Device, dtype: str) -> int:
-    return min(16, max(2, device.vector_bytes // ITEMSIZE[accumulator(dtype)]))
-
-
-def vector_registers(device: Device) -> int:
+def _registers(device: Device) -> int:
     """AVX2 has 16; AVX-512 and Arm have 32."""
     return 16 if device.vector_bytes == 32 else 32
 
 
+@cache
+def _factorings(count: int) -> list[tuple[int, int, int]]:
+    divisors = [each for each in range(1, count + 1) if count % each == 0]
+    return [(i, j, count // (i * j)) for i in divisors for j in divisors if count % (i * j) == 0]
+
+
 @dataclass(frozen=True)
-class Cpu(GemmFamily):
-    register_rows: int
-    register_vectors: int
-    block_rows: int
-    block_cols: int
+class CpuFamily(GemmFamily):
+    """A CPU has few threads, so one block too many would leave most of them idle. These kernels
+    therefore take their tile at run time, and fit it to the problem and the number of threads."""
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    @property
+    def lanes(self) -> int:
+        return min(16, max(2, self.device.vector_bytes // ITEMSIZE[accumulator(self.dtype)]))
+
+    @property
+    def rate(self) -> str:
+        return "fma64" if self.dtype == "float64" else "fma"
+
+    @abstractmethod
+    def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
+        """The largest block that cuts each side of the result into a multiple of its parts."""
+
+    def deal(self, problem: Gemm) -> tuple[tuple[int, int, int], int]:
+        """The tile and the split that should finish soonest."""
+        m, n, k, units = problem.m, problem.n, problem.k or 1, self.device.units
+        peaks = ceilings(self.device)
+        product_us = 2 * units / peaks.peak(self.rate)
+        value_us = _CACHED_SHARE * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
+        ways = []
+        for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units)]:
+            if split > 1 and 2 * split * m * n > (m + n) * k:
+                continue
+            k_share = ceil_div(k, split)
+            rows, cols = self.fitted(problem, parts_m, parts_n, k_share)
+            blocks = problem.batches * split * ceil_div(m, rows) * ceil_div(n, cols)
+            block_us = k_share * (rows * cols * product_us + (rows + cols) * value_us)
+            us = (block_us + rows * cols * value_us) * ceil_div(blocks, units)
+            us += peaks.launch_us * ((blocks > 1) + (split > 1))
+            us += (split > 1) * problem.batches * m * n * _COMBINING_US
+            ways.append((us, (rows, cols, _RUN), split))
+        return min(ways)[1:]
+
+
+def even_part(extent: int, unit: int, parts: int, most: int) -> int:
+    """A size in whole units, up to `most`, that cuts `extent` into a multiple of `parts`."""
+    count = ceil_div(extent, unit)
+    return unit * ceil_div(count, round_up(ceil_div(count, most // unit), parts))
+
+
+@dataclass(frozen=True)
+class Cpu(CpuFamily):
+    """Takes any dtype and strides."""
+
+    holds_a: int
+    held_kb: int
     tile_k: int
-    split_k: int
+    register_rows: int
 
     family = "cpu"
     templates = ("gemm/cpu.cl", COMBINE)
+    in_result: ClassVar[bool] = False
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu" or not runs_dtype(device, dtype):
             return {}
         return {
-            "register_rows": (6,),
-            "register_vectors": (2, 4),
-            "block_rows": (48, 192),
-            "block_cols": (64, 192),
-            "tile_k": (32, 96),
-            "split_k": (1, MAX_SPLIT),
+            "holds_a": (0, 1),
+            "held_kb": (8, 96, 384),
+            "tile_k": (16, 128),
+            "register_rows": (6, 12) if _registers(device) == 32 else (6,),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        blocks = [(48, 64, 32), (48, 64, 96), (48, 192, 96), (192, 192, 96)]
-        return [(6, 2, *block, split) for block in blocks for split in (1, MAX_SPLIT)]
+        return [(0, 96, 128, 6) if device.shared_bytes >= 256 << 10 else (0, 8, 16, 6)]
 
-    @property
+    @cached_property
+    def _panel(self) -> tuple[int, int]:
+        """The register tile's rows and columns."""
+        vectors = _registers(self.device) * 3 // 4 // self.register_rows
+        return self.register_rows, vectors * self.lanes
+
+    @cached_property
     def tile(self) -> tuple[int, int, int]:
-        return self.block_rows, self.block_cols, self.tile_k
+        return *self._panel, self.tile_k
 
     @property
-    def threads(self) -> int:
-        return 1
+    def _held(self) -> int:
+        return (self.held_kb << 10) // ITEMSIZE[accumulator(self.dtype)]
+
+    @property
+    def _strip(self) -> int:
+        return round_up(
+            _STRIP_BYTES // ITEMSIZE[accumulator(self.dtype)], self._panel[self.holds_a]
+        )
 
     def valid(self) -> bool:
-        rows, cols, depth = self.tile
-        values = rows * cols + depth * (
-            rows + self.register_vectors * vector_lanes(self.device, self.dtype)
-        )
-        return values * ITEMSIZE[accumulator(self.dtype)] <= self.device.shared_bytes and (
-            self.register_rows + 1
-        ) * self.register_vectors < vector_registers(self.device)
+        values = self._held * (2 - self.in_result) + self._strip * self.tile_k
+        fits = values * ITEMSIZE[accumulator(self.dtype)] + 1024 <= self.device.shared_bytes
+        return fits and 64 <= self._held // self.tile_k <= 1024
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
-        return {"lanes": vector_lanes(self.device, self.dtype)}
+        registers = {"lanes": self.lanes, "register_vectors": self._panel[1] // self.lanes}
+        memory = {"held": self._held, "totals": self._held, "strip": self._strip}
+        return {"in_result": self.in_result, **registers, **memory}
 
     def tiling(self) -> Tiling:
-        rate = "fma64" if self.dtype == "float64" else "fma"
-        efficiency = 0.9 / (1 + 10 / self.block_rows + 10 / self.block_cols + 6 / self.tile_k)
-        return self.tiling_with(rate=rate, efficiency=efficiency, max_split=self.split_k)
+        return self.tiling_with(rate=self.rate, efficiency=0.9 if self.in_result else 0.8)
+
+    def _step(self, k_share: int) -> int:
+        """Steps of K are equally deep, since a short one would cost as much to add up."""
+        return round_up(ceil_div(k_share, ceil_div(k_share, self.tile_k)), _RUN)
+
+    def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
+        sides = [(problem.m, self._panel[0], parts_m), (problem.n, self._panel[1], parts_n)]
+        held_side, streamed_side = sides if self.holds_a else sides[::-1]
+        depth = self._step(k_share) if self.in_result else self.tile_k
+        held = even_part(*held_side, self._held // depth)
+        most = self._held // held
+        if self.in_result:
+            most = min(max(_LONG_BLOCK_PRODUCTS // (held * k_share), _LONG_BLOCK_LINES), 1 << 20)
+        streamed = even_part(*streamed_side, most)
+        return (held, streamed) if self.holds_a else (streamed, held)
+
+    def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
+        tile, split = self.deal(problem)
+        source = self.source(problem.a_k_major, problem.b_k_major, _STEP)
+        extras = Extras(sizes=(self._step(ceil_div(problem.k or 1, split)),))
+        self.enqueue_tiles(problem, split, schedule, source, extras=extras, tile=tile)
+
+
+@dataclass(frozen=True)
+class CpuStreamed(Cpu):
+    """Keeps its running sums in the result, so that a block may be of any length."""
+
+    family = "cpu_streamed"
+    in_result = True
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        space = super().space(device, dtype)
+        if not space or accumulator(dtype) != result_dtype(dtype):
+            return {}
+        return {**space, "held_kb": (64, 184, 768), "tile_k": (64, 128, 256)}
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(0, 184, 128 if dtype == "float64" else 256, 6)]
+
+    def accepts(self, problem: Gemm) -> bool:
+        # `c` may be the result itself, which the running sums would overwrite.
+        return (problem.out.col == 1 or problem.n == 1) and not problem.c

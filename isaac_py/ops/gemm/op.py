@@ -11,9 +11,8 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE
 from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
-from isaac_py.ops.gemm.cpu import Cpu
+from isaac_py.ops.gemm.cpu import Cpu, CpuStreamed
 from isaac_py.ops.gemm.cpu_skinny import CpuSkinny
-from isaac_py.ops.gemm.cpu_streamed import CpuStreamed
 from isaac_py.ops.gemm.direct import Direct
 from isaac_py.ops.gemm.dmma import Dmma
 from isaac_py.ops.gemm.mma import Mma

@@ -43,9 +43,7 @@ class Cpu(NormFamily):
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         rows, width, units = problem.rows, problem.width, self.device.units
         lanes = min(self.lanes, 1 << width.bit_length() - 1)
-        # A simulator has no prefetch instruction, and no host addresses either.
-        variant = {"narrow_rows": width < 2 * lanes, "prefetches": self.device.host_memory}
-        source = self.source(CPU, problem, lanes=lanes, **variant)
+        source = self.source(CPU, problem, lanes=lanes, narrow_rows=width < 2 * lanes)
         blocks = max(rows * (width + _ROW_OVERHEAD) // self.block_elements, 1)
         if blocks > units:
             blocks = min(blocks // units, 2 if problem.backward else _BLOCKS_A_UNIT) * units

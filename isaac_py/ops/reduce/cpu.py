@@ -68,7 +68,6 @@ class _Cpu(ReduceFamily):
             lanes=self.lanes,
             batch=self.batch,
             vectors=_STRIP // self.lanes,
-            prefetches=int(self.device.host_memory),
         )
 
 

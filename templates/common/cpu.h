@@ -1,0 +1,27 @@
+// What the CPU kernels of every op share.
+
+// OpenCL's own prefetch does nothing on a CPU. A simulator has no such instruction, and is run
+// with -DSIMULATED. Any address will do, in or out of an array.
+#if defined(__clang__) && !defined(SIMULATED)
+#define PREFETCH(address) __builtin_prefetch((const char*)(size_t)(address))
+#define PREFETCH_FAR(address) __builtin_prefetch((const char*)(size_t)(address), 0, 2)  // to the L2 cache
+#else
+#define PREFETCH(address)
+#define PREFETCH_FAR(address)
+#endif
+#define LINE_BYTES 64
+
+// Prefetches some runs of memory in a given number of equal steps, with no branch, so that it can
+// sit in a loop of arithmetic. `at` counts runs, with 32 bits of fraction.
+typedef struct { i64 start, pitch; u64 run_bytes, at, pace; } Ahead;
+
+DEVICE Ahead plan_ahead(GLOBAL const void* start, i64 pitch_bytes, int runs, int run_bytes, u32 steps) {
+    const float pace = (float)MAX(runs, 0) / MAX(steps, 1) * 0x1p32f;
+    const Ahead ahead = {(i64)start, pitch_bytes, run_bytes + LINE_BYTES - 1, 0, (u64)pace};
+    return ahead;
+}
+
+DEVICE void step_ahead(Ahead* ahead) {
+    PREFETCH_FAR(ahead->start + (i64)(ahead->at >> 32) * ahead->pitch + ((u32)ahead->at * ahead->run_bytes >> 32));
+    ahead->at += ahead->pace;
+}

@@ -1,0 +1,64 @@
+"""What is particular to OpenCL: the CPU's threads, how work is dealt to them, and the peers."""
+
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from isaac_py.bench import clblast
+from isaac_py.bench.workbench import open_workbench
+from isaac_py.core.device import Device
+from isaac_py.ops.gemm.cpu import CpuStreamed
+from isaac_py.ops.gemm.op import OP
+from isaac_py.ops.gemm.reference import expected_gemm
+from isaac_py.tuning import tasks
+from tests.support import check, needs_cpu, python, working_devices
+
+XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
+CPUS = [each for each in working_devices() if each.kind == "cpu"]
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two processors")
+@pytest.mark.parametrize("device", CPUS, ids=lambda device: device.id)
+def test_the_thread_count_can_be_set_and_names_the_models(device):
+    code = """
+import json, numpy as np, isaac_py as isaac
+from isaac_py.runtime.devices import find_device
+a = np.ones((300, 300), np.float32)
+print(json.dumps([find_device().key, float(isaac.matmul(a, a).min())]))
+"""
+    done = python(code, ISAAC_THREADS=1, ISAAC_DEVICE=device.id)
+    assert json.loads(done.stdout) == [replace(device, units=1).key, 300], done.stderr
+    assert replace(device, units=1).key != replace(device, units=2).key
+
+
+@needs_cpu
+@pytest.mark.parametrize("count", ["0", "-2", "many"])
+def test_a_bad_thread_count_is_one_line(count):
+    done = python("-m", "isaac_py", "explain", "gemm", "8x8x8", "--device=cpu", ISAAC_THREADS=count)
+    assert done.returncode
+    assert done.stderr.count("\n") == 1
+    assert "ISAAC_THREADS" in done.stderr
+
+
+@pytest.mark.parametrize("threads", [2, 7, 16])
+@pytest.mark.parametrize("shape", ["1000x1100x900", "40x30x70000", "5000x5000x20"])
+def test_large_products_fill_every_thread_and_small_ones_take_one(threads, shape):
+    device = replace(XEON, units=threads)
+    kernel = next(each for each in OP.starters(device, "float32") if type(each) is CpuStreamed)
+    large, small = (tasks.schedules(OP.case(each, "float32"), kernel) for each in (shape, "9x9x9"))
+    blocks = large[0].launches[0].blocks
+    assert blocks / (blocks + -blocks % threads) > 0.85
+    assert [launch.blocks for launch in small[0].launches] == [1]
+
+
+@needs_cpu
+@pytest.mark.skipif(not clblast.library(), reason="needs CLBlast")
+@pytest.mark.parametrize("shape", ["5x7x9tn", "3x5x7x9nt"])
+def test_clblast_is_given_the_same_product(shape):
+    bench, case = open_workbench(CPUS[0], "pyopencl"), OP.case(shape, "float32")
+    a, b = (bench.random(each, 1)[0] for each in case.inputs)
+    result = bench.to_numpy(clblast.matmul(case)(a, b))
+    check(expected_gemm("float32", *map(bench.to_numpy, (a, b))), np.asarray(result))
