@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 HOME = Path(os.environ.get("ISAAC_TEST_HOME") or Path(tempfile.gettempdir(), "isaac_py-tests"))
 os.environ["ISAAC_HOME"] = str(HOME)
 os.environ.pop("ISAAC_DEVICE", None)
+# Or PoCL would compile each kernel a second time, at its first launch.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 settings.register_profile(
     "seeded",

@@ -29,7 +29,7 @@ from isaac_py.runtime.devices import find_device
 a = np.ones((300, 300), np.float32)
 print(json.dumps([find_device().key, float(isaac.matmul(a, a).min())]))
 """
-    done = python(code, ISAAC_THREADS=1, ISAAC_DEVICE=device.id)
+    done = python(code, ISAAC_THREADS=1, ISAAC_DEVICE=device.id, POCL_WORK_GROUP_SPECIALIZATION=1)
     assert json.loads(done.stdout) == [replace(device, units=1).key, 300], done.stderr
     assert replace(device, units=1).key != replace(device, units=2).key
 
