@@ -1,6 +1,7 @@
 """What a call costs the host: repeated, on a new shape, on first use, and at import.
 
 Run as `python benchmarks/latency.py` on a machine with an NVIDIA GPU, CuPy and PyTorch.
+Name any of `repeated`, `new` and `first` to run only those parts.
 """
 
 import json
@@ -15,10 +16,12 @@ from collections.abc import Callable
 
 import cupy
 import torch
+from cupy import cublas
+from torch.nn import functional as F
 
 import isaac_py as isaac
 
-CALLS, ROUNDS = 200, 40
+CALLS, ROUNDS, NEW_SHAPES = 100, 31, 2000
 
 FIRST_USE = """
 import cupy, json, time, isaac_py as isaac
@@ -41,25 +44,103 @@ print([1e3 * (each - start) for each in (imported, time.perf_counter())])
 """
 
 
-def repeated(contenders: dict[str, Callable[[], object]]) -> None:
+Call = Callable[[], object]
+
+
+def race(name: str, ours: Call, peer: str, theirs: Call) -> None:
     """Few enough calls that the launch queue never fills, so only the host is timed."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    times: tuple[list[float], list[float]] = [], []
     for _ in range(ROUNDS):
-        for name, call in contenders.items():
+        for call, found in zip((ours, theirs), times, strict=True):
             torch.cuda.synchronize()
             start = time.perf_counter()
             for _ in range(CALLS):
                 call()
-            times[name].append(1e6 * (time.perf_counter() - start) / CALLS)
-    for name, each in times.items():
-        print(f"{name:<34} {statistics.median(each):6.1f} µs")
+            found.append(1e6 * (time.perf_counter() - start) / CALLS)
+    own, other = map(statistics.median, times)
+    print(f"{name:<34} {own:6.1f} µs  {own / other:4.2f} of {peer} ({other:.1f} µs)", flush=True)
+
+
+def repeated_on_tensors() -> None:
+    a, b, out = (torch.randn(128, 128, dtype=torch.float16, device="cuda") for _ in range(3))
+    x, y = (torch.randn(128, 128, device="cuda") for _ in range(2))
+    w, bias = (torch.randn(128, device="cuda") for _ in range(2))
+    plan = isaac.plan(isaac.matmul, a, b, out=out)
+    _, mean, rstd = torch.native_layer_norm(x, (128,), w, bias, 1e-5)
+    backward, wanted = torch.ops.aten.native_layer_norm_backward.default, (True, True, True)
+    rows, columns = isaac.pack_signs(a), isaac.pack_signs(b, 0)
+    bytes_a, bytes_b = a.sign().to(torch.int8), b.sign().to(torch.int8).T
+    axpy = isaac.blas.axpy
+    race("matmul", lambda: isaac.matmul(a, b), "torch.mm", lambda: torch.mm(a, b))
+    race("plan with out=", lambda: plan(a, b, out=out), "torch.mm", lambda: torch.mm(a, b))
+    race("", lambda: plan(a, b, out=out), "torch.mm with out=", lambda: torch.mm(a, b, out=out))
+    race("sum", lambda: isaac.sum(x), "torch.sum", lambda: torch.sum(x))
+    race("sum of rows", lambda: isaac.sum(x, 1), "torch.sum", lambda: torch.sum(x, 1))
+    race("dot", lambda: isaac.dot(w, bias), "torch.dot", lambda: torch.dot(w, bias))
+    race(
+        "layer_norm",
+        lambda: isaac.layer_norm(x, w, bias),
+        "F.layer_norm",
+        lambda: F.layer_norm(x, (128,), w, bias),
+    )
+    race(
+        "layer_norm_backward",
+        lambda: isaac.layer_norm_backward(y, x, w),
+        "native_layer_norm_backward",
+        lambda: backward(y, x, (128,), mean, rstd, w, bias, wanted),
+    )
+    race("axpy", lambda: axpy(1e-3, x, y), "Tensor.add_", lambda: y.add_(x, alpha=1e-3))
+    race(
+        "elementwise",
+        lambda: isaac.elementwise("alpha * x + y", alpha=2.0, x=x, y=y),
+        "torch.add",
+        lambda: torch.add(y, x, alpha=2.0),
+    )
+    race(
+        "xnor_matmul, packed",
+        lambda: isaac.xnor_matmul(rows, columns),
+        "torch._int_mm",
+        lambda: torch._int_mm(bytes_a, bytes_b),
+    )
+
+
+def repeated_on_cupy() -> None:
+    """CuPy has no norms and no XNOR, so PyTorch's and the float16 product stand in."""
+    a, b = (cupy.asarray(torch.randn(128, 128, device="cuda").half()) for _ in range(2))
+    tensor, weight = torch.randn(128, 128, device="cuda"), torch.randn(128, device="cuda")
+    x, y, w = cupy.asarray(tensor), cupy.asarray(tensor + 1), cupy.asarray(weight)
+    u, v, axpy = x.ravel(), y.ravel(), isaac.blas.axpy
+    rows, columns = isaac.pack_signs(a), isaac.pack_signs(b, 0)
+    _, mean, rstd = torch.native_layer_norm(tensor, (128,), weight, weight, 1e-5)
+    backward, wanted = torch.ops.aten.native_layer_norm_backward.default, (True, True, True)
+    race("CuPy matmul", lambda: isaac.matmul(a, b), "cupy.matmul", lambda: cupy.matmul(a, b))
+    race("CuPy sum", lambda: isaac.sum(x), "cupy.sum", lambda: cupy.sum(x))
+    race("CuPy axpy", lambda: axpy(1e-3, u, v), "cublas.axpy", lambda: cublas.axpy(1e-3, u, v))
+    race(
+        "CuPy layer_norm",
+        lambda: isaac.layer_norm(x, w, w),
+        "F.layer_norm",
+        lambda: F.layer_norm(tensor, (128,), weight, weight),
+    )
+    race(
+        "CuPy layer_norm_backward",
+        lambda: isaac.layer_norm_backward(y, x, w),
+        "native_layer_norm_backward",
+        lambda: backward(tensor, tensor, (128,), mean, rstd, weight, weight, wanted),
+    )
+    race(
+        "CuPy xnor_matmul, packed",
+        lambda: isaac.xnor_matmul(rows, columns),
+        "cupy.matmul",
+        lambda: cupy.matmul(a, b),
+    )
 
 
 def new_shapes(name: str, product: Callable[..., object]) -> None:
     rng = random.Random(0)
     pool = torch.randn(1 << 24, dtype=torch.float16, device="cuda")
     times = []
-    for _ in range(3000):
+    for _ in range(NEW_SHAPES):
         m, n, k = (int(2 ** rng.uniform(2, 9)) * rng.choice([1, 8]) for _ in range(3))
         a, b = pool[: m * k].view(m, k), pool[: k * n].view(k, n)
         torch.cuda.synchronize()
@@ -76,28 +157,25 @@ def in_new_process(code: str, **environment: str) -> object:
     return json.loads(subprocess.check_output(command, env=os.environ | environment))
 
 
-def main() -> None:
-    a, b, out = (torch.randn(128, 128, dtype=torch.float16, device="cuda") for _ in range(3))
-    x, y = cupy.asarray(a), cupy.asarray(b)
-    plan = isaac.plan(isaac.matmul, a, b, out=out)
-    repeated(
-        {
-            "isaac.matmul, tensors": lambda: isaac.matmul(a, b),
-            "torch.mm": lambda: torch.mm(a, b),
-            "plan with out=, tensors": lambda: plan(a, b, out=out),
-            "torch.mm with out=": lambda: torch.mm(a, b, out=out),
-            "isaac.matmul, CuPy arrays": lambda: isaac.matmul(x, y),
-            "cupy.matmul": lambda: cupy.matmul(x, y),
-        }
-    )
-    new_shapes("isaac.matmul", isaac.matmul)
-    new_shapes("torch.mm", torch.mm)
+def first_uses() -> None:
     with tempfile.TemporaryDirectory() as home:
         for label in ("first uses, compiled", "first uses, from the disk cache"):
             first, *later = in_new_process(FIRST_USE, ISAAC_HOME=home, CUDA_CACHE_DISABLE="1")
             print(f"{label:<34} {max(later):6.1f} ms at most (first call of all: {first:.0f} ms)")
     alone, with_op = sorted(in_new_process(IMPORT) for _ in range(3))[1]
     print(f"{'import, after NumPy':<34} {alone:6.1f} ms ({with_op:.0f} ms with matmul loaded)")
+
+
+def main() -> None:
+    parts = sys.argv[1:] or ["repeated", "new", "first"]
+    if "repeated" in parts:
+        repeated_on_tensors()
+        repeated_on_cupy()
+    if "new" in parts:
+        new_shapes("isaac.matmul", isaac.matmul)
+        new_shapes("torch.mm", torch.mm)
+    if "first" in parts:
+        first_uses()
 
 
 if __name__ == "__main__":

@@ -89,13 +89,27 @@ def training(pair: Sequence[nn.Module], batch: int, length: int) -> tuple[list[f
 
 
 @torch.inference_mode()
-def new_lengths(pair: Sequence[nn.Module], batch: int, longest: int) -> tuple[list[float], float]:
-    lengths = random.Random(0).sample(range(2, longest), NEW_LENGTHS)
-    inputs = [tokens_for(pair[0], batch, length) for length in lengths]
+def new_lengths(
+    pair: Sequence[nn.Module], batch: int, longest: int, turn: int
+) -> tuple[list[float], float]:
+    """No length comes twice. In the first turn both contenders are still loading kernels."""
+    lengths = random.Random(0).sample(range(2, longest), min(2 * NEW_LENGTHS, longest - 2))
+    inputs = [tokens_for(pair[0], batch, length) for length in lengths[turn::2]]
     with sdpa_kernel(PLANLESS_ATTENTION):
         times = race([[partial(model, tokens) for model in pair] for tokens in inputs])
         error = difference(*[[model(tokens).logits for tokens in inputs[:4]] for model in pair])
     return times, error
+
+
+TASKS = [
+    (torch.float32, "inference", 16, inference),
+    (torch.float32, "training", 16, training),
+    (torch.float32, "first lengths", 1, partial(new_lengths, turn=0)),
+    (torch.float32, "later lengths", 1, partial(new_lengths, turn=1)),
+    (torch.float16, "inference", 8, inference),
+    (torch.float16, "first lengths", 1, partial(new_lengths, turn=0)),
+    (torch.float16, "later lengths", 1, partial(new_lengths, turn=1)),
+]
 
 
 def main() -> int:
@@ -113,18 +127,12 @@ def main() -> int:
             stock = kind(kind.config_class(**TINY if tiny else {})).eval()
         pair = stock, copy.deepcopy(stock)
         accelerate(pair[1])
-        for dtype, measure, batch in [
-            (torch.float32, inference, 16),
-            (torch.float32, training, 16),
-            (torch.float32, new_lengths, 1),
-            (torch.float16, inference, 8),
-            (torch.float16, new_lengths, 1),
-        ]:
+        for dtype, title, batch, measure in TASKS:
             cached = len(entries())
             (theirs, ours), error = measure([model.to(dtype) for model in pair], batch, length)
             passed = error <= TOLERANCE[dtype]
             right &= passed
-            task = f"{measure.__name__.replace('_', ' ')}, batch {batch}"
+            task = f"{title}, batch {batch}"
             print(
                 f"{name:<10} {str(dtype).removeprefix('torch.'):<8} {task:<24}{theirs:9.2f}"
                 f"{ours:9.2f}{theirs / ours:8.2f}×{error:9.1e}{len(entries()) - cached:9}"

@@ -1,5 +1,6 @@
 """JAX's arrays, and those of a library that offers nothing but DLPack."""
 
+import importlib.util
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import isaac_py as isaac
 from isaac_py.ops.gemm.reference import expected_gemm
-from tests.support import check, needs_cpu, needs_cuda, random
+from tests.support import check, needs_cpu, needs_cuda, python, random
 
 
 class Foreign:
@@ -113,3 +114,24 @@ def test_a_call_waits_for_the_exporters_stream_and_is_done_on_return():
             result = isaac.min(OnItsOwnStream(values, cupy))
         assert ours.done
         assert result.array.get() == total
+
+
+@needs_cuda
+def test_jax_on_a_gpu_is_waited_for_and_may_reuse_its_memory_at_once():
+    if not importlib.util.find_spec("jax_plugins"):
+        pytest.skip("needs JAX's CUDA plugin")
+    code = """
+import cupy, jax, isaac_py as isaac
+slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda i, x: x + 1, x), donate_argnums=0)
+values = jax.numpy.zeros(1 << 27)
+assert values.device.platform == "gpu"
+for turn, stream in enumerate([cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)] * 2, 1):
+    with stream:
+        values = slowly(values)
+        lowest, doubled = isaac.min(values), isaac.elementwise("2 * x", x=values)
+    values = slowly(values) - 100
+    assert isinstance(doubled, jax.Array) and doubled.device == values.device
+    assert lowest == 100 * turn and (doubled == 200 * turn).all()
+"""
+    done = python(code, JAX_PLATFORMS="cuda", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    assert done.returncode == 0, done.stderr

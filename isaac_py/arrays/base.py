@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from isaac_py.backends.base import Driver, Memory, Pointer
+from isaac_py.backends.base import Driver, Pointer
 from isaac_py.core.dtypes import ITEMSIZE
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.operand import VECTOR_BYTES, Operand
 
 
@@ -23,7 +25,9 @@ class Place(NamedTuple):
 
 HOST = Place("cpu")
 
-Matcher = Callable[[Sequence[Any]], list[Pointer] | None]
+# Takes a size and the stream, and gives an address and its owner. The owner is safe to drop once
+# the launches are queued.
+ScratchAllocator = Callable[[int, Any], tuple[Pointer, object]]
 
 
 class Library(ABC):
@@ -45,32 +49,33 @@ class Library(ABC):
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, Pointer]]:
         """Makes dense arrays on the device of `like`, without keeping `like` alive."""
 
-    def matcher(self, arrays: Sequence[Any]) -> Matcher:
-        """A function that gives the addresses of arrays just like these, and None for others."""
-        inspect = self.inspect
-        wanted = inspect(arrays)[0]
-
-        def match(others: Sequence[Any]) -> list[Pointer] | None:
-            key, addresses = inspect(others)
-            return addresses if key == wanted else None
-
-        return match
-
     def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
         stream = driver.stream
         return lambda: stream
 
-    def scratch_allocator(self, place: Place, driver: Driver) -> Callable[[int, Any], Memory]:
-        """Takes a size and the stream. The memory is safe to drop once the launches are queued."""
+    def scratch_allocator(self, place: Place, driver: Driver) -> ScratchAllocator:
         return lambda nbytes, stream: driver.allocate(nbytes)
 
     def readable(self, array: Any) -> Any:
         """The input itself, or a copy if kernels cannot address its elements."""
         return array
 
-    def around(self, call: Callable[..., Any], place: Place, like: Any) -> Callable[..., Any]:
-        """The bound call itself, or one that goes on to convert its results."""
-        return call
+    def finisher(self, place: Place, like: Any) -> Callable[[list[Any]], list[Any]] | None:
+        """What a call's results must pass through on their way to the caller."""
+        return None
+
+    # A library that has the next two methods gets shortcuts for calls that recur.
+    has_shortcuts = False
+
+    def write_likeness(
+        self, code: FunctionWriter, arrays: dict[str, Any], written: str | None
+    ) -> list[str]:
+        """Conditions that hold where the variables so named, whatever their type, have the key of
+        these arrays apart from alignment."""
+        raise NotImplementedError
+
+    def write_address(self, code: FunctionWriter, variable: str) -> str:
+        raise NotImplementedError
 
     # For libraries that track who reads and writes their arrays.
     before_launch: Callable[[Sequence[Any]], None] | None = None
@@ -78,6 +83,17 @@ class Library(ABC):
     tracks_new_arrays = False  # whether `after_write` applies to fresh results too
     # Turns a new 0-d result into what the library's own functions would return.
     unwrap_scalar: Callable[[Any], Any] | None = None
+
+
+def write_equalities(code: FunctionWriter, variable: str, array: Any, *fields: str) -> list[str]:
+    """Conditions that a variable has the type of `array`, and these of its attributes."""
+    return [
+        f"type({variable}) is {code.name(type(array), 'kind')}",
+        *[
+            f"{variable}.{each} == {code.name(attrgetter(each)(array), 'wanted')}"
+            for each in fields
+        ],
+    ]
 
 
 def supported_dtype(dtype: str, name: str) -> str:

@@ -8,11 +8,18 @@ from typing import Any, TypeVar
 
 import cupy
 
-from isaac_py.arrays.base import Library, Place, operand_from_bytes
+from isaac_py.arrays.base import (
+    Library,
+    Place,
+    ScratchAllocator,
+    operand_from_bytes,
+    write_equalities,
+)
 from isaac_py.arrays.numpy_ import dtype_name
-from isaac_py.backends.base import Driver, Memory
+from isaac_py.backends.base import Driver
 from isaac_py.backends.cuda.driver import CudaDriver, discover
 from isaac_py.core.dtypes import numpy_dtype
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.operand import Operand
 
 # cupy.ndarray(shape, dtype) is these two steps, behind argument handling that adds a third.
@@ -36,6 +43,7 @@ def _on_device(index: int, function: FunctionT) -> FunctionT:
 class CuPy(Library):
     name = "CuPy"
     array_type = cupy.ndarray
+    has_shortcuts = True
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:
         key: list[Any] = []
@@ -47,6 +55,18 @@ class CuPy(Library):
             strides = array._c_contiguous or array.strides  # the flag is far cheaper to fetch
             key += array.shape, strides, array.dtype, memory.device_id, address & 15
         return tuple(key), addresses
+
+    def write_likeness(
+        self, code: FunctionWriter, arrays: dict[str, Any], written: str | None
+    ) -> list[str]:
+        conditions = []
+        for variable, array in arrays.items():
+            fields = "shape", "_c_contiguous" if array._c_contiguous else "strides", "dtype"
+            conditions += write_equalities(code, variable, array, *fields, "data.device_id")
+        return conditions
+
+    def write_address(self, code: FunctionWriter, variable: str) -> str:
+        return f"{variable}.data.ptr"
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         operand = operand_from_bytes(array, dtype_name(array.dtype), array.data.ptr, name)
@@ -66,15 +86,15 @@ class CuPy(Library):
         current_stream, index = cupy.cuda.get_current_stream, place.which
         return lambda: current_stream(index).ptr
 
-    def scratch_allocator(self, place: Place, driver: Driver) -> Callable[[int, Any], Memory]:
+    def scratch_allocator(self, place: Place, driver: Driver) -> ScratchAllocator:
         assert isinstance(driver, CudaDriver)
 
-        def allocate(nbytes: int, stream: int) -> Memory:
+        def allocate(nbytes: int, stream: int) -> tuple[int, object]:
             # CuPy's pool would hand a captured block to some array before the graph is replayed.
             if driver.capturing(stream):
                 return driver.allocate_in_graph(nbytes, stream)
             block = cupy.cuda.alloc(nbytes)
-            return Memory(block.ptr, block)
+            return block.ptr, block
 
         return _on_device(place.which, allocate)
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from isaac_py.arrays import library_of
-from isaac_py.arrays.base import HOST, Library, Place, supported_dtype
-from isaac_py.backends.base import Driver, Memory
+from isaac_py.arrays.base import HOST, Library, Place, ScratchAllocator, supported_dtype
+from isaac_py.backends.base import Driver
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.operand import VECTOR_BYTES, Operand
 
@@ -138,10 +138,10 @@ class DLPack(Library):
     def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
         return library_of(_stand_in(place), "").stream_getter(place, driver)
 
-    def scratch_allocator(self, place: Place, driver: Driver) -> Callable[[int, Any], Memory]:
+    def scratch_allocator(self, place: Place, driver: Driver) -> ScratchAllocator:
         return library_of(_stand_in(place), "").scratch_allocator(place, driver)
 
-    def around(self, call: Callable[..., Any], place: Place, like: Any) -> Callable[..., Any]:
+    def finisher(self, place: Place, like: Any) -> Callable[[list[Any]], list[Any]]:
         package: Any = sys.modules.get(self.name)
         namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else package
 
@@ -152,13 +152,12 @@ class DLPack(Library):
                 return namespace.from_dlpack(result.view("uint16")).view(namespace.bfloat16)
             return namespace.from_dlpack(result)
 
-        def finish(arrays: Sequence[Any], values: list[Any], scalars: tuple[float, ...]) -> Any:
-            results = call(arrays, values.copy(), scalars)
+        def finish(results: list[Any]) -> list[Any]:
             # DLPack cannot tell an exporter when its memory is done with, and the exporter may
             # reuse an input, or read `out`, on a stream of its own as soon as this returns.
             if place != HOST:
                 _cuda_stream(place.which).synchronize()
-            return tuple(map(hand_over, results)) if type(results) is tuple else hand_over(results)
+            return list(map(hand_over, results))
 
         return finish
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from isaac_py.arrays.base import HOST, Library, Place, operand_from_bytes
+from isaac_py.arrays.base import HOST, Library, Place, operand_from_bytes, write_equalities
 from isaac_py.core.dtypes import numpy_dtype
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.operand import Operand
 
 # The address is the first field after the object header, which NumPy's ABI fixes. Reading it
@@ -27,6 +28,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 class NumPy(Library):
     name = "NumPy"
     array_type = np.ndarray
+    has_shortcuts = True
     unwrap_scalar = itemgetter(())
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:
@@ -39,6 +41,17 @@ class NumPy(Library):
             addresses.append(address)
             key += type(array), array.shape, array.strides, array.dtype, address & 15
         return (key, arrays[-1].flags.writeable), addresses
+
+    def write_likeness(
+        self, code: FunctionWriter, arrays: dict[str, Any], written: str | None
+    ) -> list[str]:
+        conditions = []
+        for variable, array in arrays.items():
+            conditions += write_equalities(code, variable, array, "shape", "strides", "dtype")
+        return [*conditions, f"{written}.flags.writeable"] if written else conditions
+
+    def write_address(self, code: FunctionWriter, variable: str) -> str:
+        return f"{code.name(_word_at, 'word_at')}(id({variable}) + {_DATA_FIELD}).value"
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         if hasattr(array, "mask"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from isaac_py.core.device import Device
 from isaac_py.core.errors import DeviceError
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule, Source
 
 # An address, or an OpenCL buffer with an offset. Either takes `+` and `-`.
@@ -43,6 +44,13 @@ class Driver(ABC):
     @abstractmethod
     def bind(self, launch: Launch, handle: Any, schedule: Schedule) -> Launcher:
         """Do once whatever does not depend on addresses, scalars or the stream."""
+
+    def write_launches(
+        self, code: FunctionWriter, launchers: Sequence[Launcher], values: list[str]
+    ) -> None:
+        """Add lines that run these launchers, given an expression for each of their values."""
+        for launch in launchers:
+            code.add(f"{code.name(launch, 'launch')}([{', '.join(values)}])")
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory: ...

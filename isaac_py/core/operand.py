@@ -21,11 +21,12 @@ class Operand(NamedTuple):
 
     @classmethod
     def dense(cls, dtype: str, shape: Shape) -> "Operand":
-        strides, step = [], 1
-        for size in reversed(shape):
-            strides.append(step)
+        strides: Shape = ()
+        step = 1
+        for size in shape[::-1]:
+            strides = step, *strides
             step *= size or 1
-        return cls(dtype, shape, tuple(reversed(strides)))
+        return cls(dtype, shape, strides)
 
     def span(self) -> tuple[int, int]:
         """The bytes touched, as a half-open range relative to the first element."""

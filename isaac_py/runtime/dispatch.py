@@ -7,10 +7,15 @@ from functools import wraps
 from operator import is_
 from typing import Any, ParamSpec
 
-from isaac_py.runtime.bound import BoundCall, bind_call
+from isaac_py.runtime.bound import BoundCall
 from isaac_py.runtime.planner import Request, common_library, make_plan
+from isaac_py.runtime.shortcut import Shortcut, write_shortcut
 
 MAX_PREPARED_CALLS = 4096
+# A shortcut costs a few calls' time to write, so a call has to recur to get one. It may be pushed
+# out by others that begin with the same shape, and is then written again at this interval.
+USES_BEFORE_SHORTCUT, _REWRITE_INTERVAL = 3, 128
+_SHORTCUTS_A_SHAPE = 6
 
 # What `inspect` raises on an array of another library, or on one with no plain memory.
 FOREIGN_ARRAY = (AttributeError, TypeError, RuntimeError)
@@ -18,6 +23,8 @@ FOREIGN_ARRAY = (AttributeError, TypeError, RuntimeError)
 Parameters = ParamSpec("Parameters")
 
 _prepared: OrderedDict[Hashable, BoundCall] = OrderedDict()
+# By recipe and the shape of the first array, which is far cheaper to fetch than a call's key.
+_shortcuts: OrderedDict[Hashable, tuple[Shortcut, ...]] = OrderedDict()
 _inspectors: dict[type, Callable[..., Any]] = {}
 _table_lock = threading.Lock()
 requests: dict[Callable[..., Any], Callable[..., Request]] = {}
@@ -30,25 +37,47 @@ def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameter
     @wraps(make_request)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         recipe, inputs, out, scalars = request = make_request(*args, **kwargs)
-        arrays = inputs if out is None else (*inputs, out)
         try:
-            key, addresses = _inspectors[type(inputs[0])](arrays)
-            call = _prepared.get((recipe, key))
-        except (KeyError, *FOREIGN_ARRAY):
-            call = key = None
-        if call is None:
-            call, usable = prepare(request)
-            if key is None or not all(map(is_, usable, arrays)):
-                arrays = usable
-                key, addresses = _inspectors[type(inputs[0])](arrays)
-            with _table_lock:
-                _prepared[recipe, key] = call
-                if len(_prepared) > MAX_PREPARED_CALLS:
-                    _prepared.popitem(last=False)
-        return call(arrays, addresses, scalars)
+            shortcuts = _shortcuts.get((recipe, inputs[0].shape), ())
+        except FOREIGN_ARRAY:
+            shortcuts = ()
+        for shortcut in shortcuts:
+            if (result := shortcut(inputs, out, scalars)) is not None:
+                return result
+        return _run_by_key(request)
 
     requests[function] = make_request
     return function
+
+
+def _remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> None:
+    with _table_lock:
+        table[key] = value
+        if len(table) > MAX_PREPARED_CALLS:
+            table.popitem(last=False)
+
+
+def _run_by_key(request: Request) -> Any:
+    recipe, inputs, out, scalars = request
+    arrays = inputs if out is None else (*inputs, out)
+    try:
+        key, addresses = _inspectors[type(inputs[0])](arrays)
+        call = _prepared.get((recipe, key))
+    except (KeyError, *FOREIGN_ARRAY):
+        call = key = None
+    if call is None:
+        call, usable = prepare(request)
+        if key is None or not all(map(is_, usable, arrays)):
+            arrays = usable
+            key, addresses = _inspectors[type(inputs[0])](arrays)
+        _remember(_prepared, (recipe, key), call)
+    call.uses += 1
+    if call.uses % _REWRITE_INTERVAL == USES_BEFORE_SHORTCUT and (
+        shortcut := write_shortcut(call, arrays, len(scalars))
+    ):
+        hint = recipe, inputs[0].shape
+        _remember(_shortcuts, hint, (shortcut, *_shortcuts.get(hint, ()))[:_SHORTCUTS_A_SHAPE])
+    return call.run(arrays, addresses, scalars)
 
 
 def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...]]:
@@ -59,8 +88,7 @@ def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...]]:
     _inspectors[type(inputs[0])] = library.inspect
     inputs = tuple(map(library.readable, inputs))
     planner, place = make_plan((recipe, inputs, out, scalars), library)
-    call = bind_call(planner, library, place, inputs[0])
-    return call, inputs + outs
+    return BoundCall(planner, library, place, inputs[0]), inputs + outs
 
 
 def request_of(function: Callable[..., Any]) -> Callable[..., Request]:
@@ -72,3 +100,4 @@ def request_of(function: Callable[..., Any]) -> Callable[..., Request]:
 def forget_prepared_calls() -> None:
     with _table_lock:
         _prepared.clear()
+        _shortcuts.clear()

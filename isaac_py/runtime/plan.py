@@ -3,10 +3,14 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from isaac_py.arrays.base import Matcher
 from isaac_py.runtime.bound import BoundCall
 from isaac_py.runtime.dispatch import FOREIGN_ARRAY, prepare, request_of
 from isaac_py.runtime.planner import Request, common_library
+from isaac_py.runtime.shortcut import Shortcut, write_shortcut
+
+
+def _no_shortcut(inputs: tuple[Any, ...], out: Any, scalars: tuple[float, ...], /) -> Any:
+    return None
 
 
 def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., Any]:
@@ -23,8 +27,8 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
     defaults = {name: value for name, value in kwargs.items() if name != "out"}
     calls: dict[Hashable, BoundCall] = {inspect(arrays)[0]: call}
     # The likeliest arrays, without and with `out`, are recognised sooner than by their key.
-    likeliest: list[tuple[Matcher, BoundCall | None]] = [(lambda arrays: None, None)] * 2
-    likeliest[out is not None] = library.matcher(arrays), call
+    shortcuts: list[Shortcut] = [_no_shortcut] * 2
+    shortcuts[out is not None] = write_shortcut(call, arrays, len(scalars)) or _no_shortcut
     # Where the arguments are just the inputs, a call need not pass through `make_request`.
     direct = len(args) if list(map(id, args)) == list(map(id, inputs)) else -1
 
@@ -52,9 +56,9 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
         if out is not None:
             layouts.setdefault("out", layout(out, "out"))
         calls[key] = call
-        if not likeliest[out is not None][1]:
-            likeliest[out is not None] = library.matcher(arrays), call
-        return call(arrays, addresses, scalars)
+        if shortcuts[out is not None] is _no_shortcut:
+            shortcuts[out is not None] = write_shortcut(call, arrays, len(scalars)) or _no_shortcut
+        return call.run(arrays, addresses, scalars)
 
     def planned(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != direct:
@@ -64,17 +68,16 @@ def plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..
                 return rebind((other, args, out, values))
         else:
             values = scalars
+        if (result := shortcuts[out is not None](args, out, values)) is not None:
+            return result
         arrays = args if out is None else (*args, out)
-        match, call = likeliest[out is not None]
         try:
-            addresses = match(arrays)
-            if addresses is None:
-                key, addresses = inspect(arrays)
-                call = calls.get(key)
+            key, addresses = inspect(arrays)
+            call = calls.get(key)
         except FOREIGN_ARRAY:
             call = None
-        if call is None or addresses is None:
+        if call is None:
             return rebind((recipe, args, out, values))
-        return call(arrays, addresses, values)
+        return call.run(arrays, addresses, values)
 
     return planned

@@ -81,8 +81,9 @@ def common_library(names: Sequence[str], arrays: Sequence[Any]) -> Library:
     library = _libraries.get(type(arrays[0]))
     if library is None:
         library = _libraries[type(arrays[0])] = library_of(arrays[0], names[0])
-    for name, array in zip(names, arrays, strict=False):
+    for array in arrays:
         if not isinstance(array, library.array_type):
+            name = next(name for name, each in zip(names, arrays, strict=False) if each is array)
             raise TypeError(
                 f"{names[0]} is from {library.name} and {name} from "
                 f"{library_of(array, name).name}; convert them to one library"
@@ -92,14 +93,16 @@ def common_library(names: Sequence[str], arrays: Sequence[Any]) -> Library:
 
 def make_plan(request: Request, library: Library) -> tuple[Planner, Place]:
     recipe, inputs, out, scalars = request
-    first, place = library.describe(inputs[0], recipe.names[0], False)
+    names, describe = recipe.names, library.describe
+    first, place = describe(inputs[0], names[0], False)
     operands = [first]
-    others = inputs[1:] if out is None else (*inputs[1:], out)
-    for name, array in zip((*recipe.names[1:], "out"), others, strict=False):
-        operand, where = library.describe(array, name, len(operands) == len(inputs))
+    for array in inputs[1:] if out is None else (*inputs[1:], out):
+        is_out = len(operands) == len(inputs)
+        name = "out" if is_out else names[len(operands)]
+        operand, where = describe(array, name, is_out)
         if where != place:
             raise ValueError(
-                f"{recipe.names[0]} is on {place} and {name} on {where}; move them to one device"
+                f"{names[0]} is on {place} and {name} on {where}; move them to one device"
             )
         operands.append(operand)
     written = None if out is None else operands.pop()

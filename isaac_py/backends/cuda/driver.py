@@ -14,6 +14,7 @@ from isaac_py.backends.cuda import launcher
 from isaac_py.backends.cuda.calls import check, current
 from isaac_py.core.device import Device
 from isaac_py.core.errors import DeviceError
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule, Source
 
 OLDEST_ARCH = 75
@@ -85,7 +86,12 @@ class CudaDriver(Driver):
 
     def bind(self, launch: Launch, handle: Any, schedule: Schedule) -> Launcher:
         overlap = self.device.arch >= 90
-        return launcher.bind(launch, handle, schedule, self.context, overlap, self._alone)
+        return launcher.CudaLaunch(launch, handle, schedule, self.context, overlap, self._alone)
+
+    def write_launches(
+        self, code: FunctionWriter, launchers: Sequence[Any], values: list[str]
+    ) -> None:
+        launcher.write_launches(code, launchers, values)
 
     def allocate(self, nbytes: int) -> Memory:
         with current(self.context):

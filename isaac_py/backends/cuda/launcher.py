@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from isaac_py.backends.base import Launcher, scalar_layout
+from isaac_py.backends.base import scalar_layout
 from isaac_py.backends.cuda.calls import check, current, raw_function
 from isaac_py.core.errors import DeviceError
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule, TensorMap
 
 # A CUlaunchConfig is (grid, block, shared bytes), the stream, then its attributes.
@@ -88,42 +90,74 @@ def _encode(tensor: TensorMap, context: Any) -> bytes:
     return descriptor[8:]
 
 
-def bind(
-    launch: Launch, function: Any, schedule: Schedule, context: Any, overlap: bool, alone: bool
-) -> Launcher:
+def _launch_in_context(context: Any, *arguments: Any) -> int:
+    if status := raw_function("cuCtxPushCurrent")(ctypes.c_void_p(int(context))):
+        return int(status)
+    try:
+        return int(raw_function("cuLaunchKernelEx")(*arguments))
+    finally:
+        raw_function("cuCtxPopCurrent")(None)
+
+
+class CudaLaunch:
     """`overlap` lets the launch start while the kernel before it drains. `alone` says that no
     other device could be current."""
-    sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-    geometry = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    constants = [geometry, _attributes(launch.cluster, overlap), sizes]
-    # A launch appends its constants to the call's values, and counts them from the end.
-    order = [-3, schedule.slots, -2]
-    for tensor in launch.tensor_maps:
-        constants.insert(0, _encode(tensor, context) if tensor else b"")
-        order += tensor.slot if tensor else 0, -len(constants)
-    scalar_format, scalar_slots = scalar_layout(launch, schedule)
-    order += *launch.pointers, *scalar_slots, -1
-    pick = itemgetter(*order)
-    pack = _packer(len(launch.tensor_maps), len(launch.pointers), scalar_format, len(sizes))
-    launch_kernel = raw_function("cuLaunchKernelEx")
 
-    def run_in_context(values: list[Any]) -> None:
+    __slots__ = ("constants", "context", "function", "launch_kernel", "pack", "pick")
+
+    def __init__(
+        self,
+        launch: Launch,
+        function: Any,
+        schedule: Schedule,
+        context: Any,
+        overlap: bool,
+        alone: bool,
+    ) -> None:
+        sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
+        geometry = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+        constants = [geometry, _attributes(launch.cluster, overlap), sizes]
+        # A launch appends its constants to the call's values, and counts them from the end.
+        order = [-3, schedule.slots, -2]
+        for tensor in launch.tensor_maps:
+            constants.insert(0, _encode(tensor, context) if tensor else b"")
+            order += tensor.slot if tensor else 0, -len(constants)
+        scalar_format, scalar_slots = scalar_layout(launch, schedule)
+        order += *launch.pointers, *scalar_slots, -1
+        self.constants, self.pick = constants, itemgetter(*order)
+        self.pack = _packer(
+            len(launch.tensor_maps), len(launch.pointers), scalar_format, len(sizes)
+        )
+        self.function, self.context = function, context
+        self.launch_kernel = (
+            raw_function("cuLaunchKernelEx") if alone else partial(_launch_in_context, context)
+        )
+
+    def __call__(self, values: list[Any]) -> None:
         memory, config, parameters = _per_thread.launch
-        values += constants
-        pack(memory, 0, *pick(values))
-        with current(context):
-            check((launch_kernel(config, function, parameters, None),))
+        values += self.constants
+        self.pack(memory, 0, *self.pick(values))
+        if status := self.launch_kernel(config, self.function, parameters, None):
+            self.retry(status)
 
-    def run(values: list[Any]) -> None:
-        memory, config, parameters = _per_thread.launch
-        values += constants
-        pack(memory, 0, *pick(values))
-        if status := launch_kernel(config, function, parameters, None):
-            if status not in _WRONG_CONTEXT:
-                check((status,))
-            run_in_context(values)  # a thread that has made no CUDA call has no context yet
+    def retry(self, status: int) -> None:
+        """A thread that has made no CUDA call has no context yet. Other failures are raised."""
+        if status in _WRONG_CONTEXT:
+            _, config, parameters = _per_thread.launch
+            status = _launch_in_context(self.context, config, self.function, parameters, None)
+        check((status,))
 
-    return run if alone else run_in_context
+
+def write_launches(code: FunctionWriter, launches: Sequence[CudaLaunch], values: list[str]) -> None:
+    """What calling each would do, with no frame or list in between."""
+    name = code.name
+    code.add(f"memory, config, parameters = {name(_per_thread, 'per_thread')}.launch")
+    for each in launches:
+        fields = each.pick(values + [name(constant, "constant") for constant in each.constants])
+        code.add(f"{name(each.pack, 'pack')}(memory, 0, {', '.join(fields)})")
+        arguments = f"config, {name(each.function, 'kernel')}, parameters, None"
+        launch = f"{name(each.launch_kernel, 'launch')}({arguments})"
+        code.add(f"if status := {launch}: {name(each.retry, 'retry')}(status)")
 
 
 @cache

@@ -1,0 +1,108 @@
+"""Calls that recur run through generated functions, which must refuse every call but their own."""
+
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import isaac_py as isaac
+from isaac_py.ops.gemm.reference import expected_gemm
+from isaac_py.runtime import dispatch
+from isaac_py.runtime.bound import BoundCall
+from tests.support import check, needs_cpu, random
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_calls():
+    dispatch.forget_prepared_calls()
+
+
+def warm(call):
+    for _ in range(dispatch.USES_BEFORE_SHORTCUT):
+        result = call()
+    return result
+
+
+CALLS = {
+    "matmul": lambda a, b, v: isaac.matmul(a, b),
+    "one array twice": lambda a, b, v: isaac.matmul(a, a),
+    "scalars": lambda a, b, v: isaac.gemm(a, b, b, alpha=3, beta=-2, bias=v),
+    "0-d result": lambda a, b, v: isaac.sum(a),
+    "several results": lambda a, b, v: isaac.layer_norm_backward(a, b, v),
+    "scratch and a wrapped result": lambda a, b, v: isaac.xnor_matmul(a, b, threshold=0).words,
+    "in place": lambda a, b, v: isaac.blas.axpy(2.0, a, isaac.blas.copy(a, b)),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_shortcut_gives_the_same_bits_as_the_general_route(library, name):
+    if library.name.startswith("pyopencl"):
+        pytest.skip("has no shortcuts")
+
+    def run(seed):
+        shapes = enumerate([(32, 32), (32, 32), (32,)], seed)
+        found = CALLS[name](*[library.put(random(shape, seed=i)) for i, shape in shapes])
+        return [library.get(each) for each in (found if type(found) is tuple else [found])]
+
+    expected = run(0)
+    warm(lambda: run(5))
+    with mock.patch.object(BoundCall, "run", side_effect=AssertionError):
+        np.testing.assert_equal(run(0), expected)
+        with ThreadPoolExecutor(1) as new_thread:
+            np.testing.assert_equal(new_thread.submit(run, 0).result(), expected)
+
+
+def test_a_shortcut_leaves_other_arrays_alone(library):
+    a, b = random((32, 32)), random((32, 32), seed=1)
+    x, y = library.put(a), library.put(b)
+    warm(lambda: isaac.matmul(x, x))
+    check(expected_gemm("float32", a, b), library.get(isaac.matmul(x, y)))
+    warm(lambda: isaac.matmul(x, y))
+    for other in (b.T, b[:, :8], b.astype("float64"), random((1025,))[1:].reshape(32, 32)):
+        found = library.get(isaac.matmul(x, library.put(other)))
+        assert found.dtype == other.dtype
+        check(expected_gemm("float32", a, other), found.astype("float32"))
+    with pytest.raises(TypeError, match="b is of type list"):
+        isaac.matmul(x, [1.0])
+
+
+def test_a_shortcut_sees_out_and_its_overlaps(library):
+    a, b = random((32, 32)), random((32, 32), seed=1)
+    x, y, out = library.put(a), library.put(b), library.put(0 * a)
+    warm(lambda: isaac.matmul(x, y))
+    assert warm(lambda: isaac.matmul(x, y, out=out)) is out
+    assert isaac.matmul(x, y) is not out
+    check(expected_gemm("float32", a, b), library.get(isaac.matmul(x, y, out=x[:])))
+
+    line = library.put(np.arange(4100, dtype="float32"))
+    spare = library.put(np.zeros(4096, "float32"))
+    warm(lambda: isaac.blas.copy(line[:4096], spare))
+    isaac.blas.copy(line[:4096], line[4:])
+    assert (library.get(line)[4:] == np.arange(4096)).all()
+
+
+@needs_cpu
+def test_a_shortcut_does_not_write_to_a_read_only_array():
+    x, out = random((32, 32)), random((32, 32))
+    warm(lambda: isaac.matmul(x, x, out=out))
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="out is read-only"):
+        isaac.matmul(x, x, out=out)
+
+
+@needs_cpu
+def test_a_shortcut_keeps_autograd_informed():
+    torch = pytest.importorskip("torch")
+    x, y, out = (torch.ones(4, 4) for _ in range(3))
+    warm(lambda: isaac.matmul(x, y, out=out))
+    version = out._version
+    isaac.matmul(x, y, out=out)
+    assert out._version > version
+    assert (isaac.matmul(x, y._neg_view(), out=out) == -4).all()
+    y.requires_grad_()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="b requires gradients"):
+            isaac.matmul(x, y, out=out)
+        with torch.no_grad():
+            warm(lambda: isaac.matmul(x, y, out=out))
