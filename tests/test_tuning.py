@@ -19,9 +19,9 @@ from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
 from isaac_py.predictor.model import FORMAT
-from isaac_py.tuning.distil import learn_model
 from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.learn import learn_model
 from isaac_py.tuning.portfolio import cost_table
 from isaac_py.tuning.sampling import is_held_out, sample_shapes
 from isaac_py.tuning.search import measure
@@ -103,7 +103,7 @@ def invented_timings(shapes=300):
 
 
 def steps(count):
-    return mock.patch("isaac_py.tuning.distil._MAX_STEPS", count)
+    return mock.patch("isaac_py.tuning.learn._MAX_STEPS", count)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,10 @@ def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
 
 
 def test_a_fit_leaves_no_subnormal_weights_to_slow_each_choice():
-    with steps(300), mock.patch("isaac_py.tuning.train._DECAY", 100.0):
+    with (
+        steps(300),
+        mock.patch.multiple("isaac_py.tuning.train", _DECAY_SHAPES=1e4, _MOST_DECAY=100.0),
+    ):
         learnt = learn_model(JOB, table := cost_table(invented_timings(12)), table, None, 1e18)
     assert not has_subnormals(learnt.network)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import add, ceil, divide, maximum, minimum, multiply
+from numpy import ceil, divide, floor, fmax, fmin, multiply
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import MAX_CLUSTER
@@ -60,13 +60,13 @@ class KernelSet:
         ]
         load_us = [each.step_bytes / unit_bytes_per_us for each in tilings]
         latency = peaks.launch_us if device.kind == "gpu" else 0.0
-        # Row 0 is paid for each block that a unit runs, row 1 for each wave.
-        self._step_us = np.array(
-            [np.maximum(compute_us, load_us), np.full(len(tilings), _STEP_LATENCY * latency)]
-        )
-        self._finish_us = np.array(
-            [(each.finish_bytes / unit_bytes_per_us, _WAVE_LATENCY * latency) for each in tilings]
-        ).T.copy()
+        finish_us = [each.finish_bytes / unit_bytes_per_us for each in tilings]
+        count, self.axes = len(tilings), len(self._tiles)
+        one = np.ones(count)
+        # The estimate's terms. Blocks that share a unit take turns, in rounds, but overlap their
+        # latencies, in waves. These are the costs of a step of each, and of each itself.
+        costs = [np.maximum(compute_us, load_us), _STEP_LATENCY * latency * one]
+        costs += [np.array(finish_us), _WAVE_LATENCY * latency * one]
 
         # By split: whether there is one, whether it is too wide for a cluster, the share of the
         # units that its clusters can fill, and what combining costs.
@@ -77,57 +77,65 @@ class KernelSet:
 
         # At this size a NumPy call costs more than its arithmetic, and twice as much if it must
         # broadcast, convert a scalar or allocate. So every operand is made here, at full size.
-        count, self.axes = len(tilings), len(self._tiles)
         self._own = own = _COUNTS + self.axes + _SPLIT_ROWS
-        self._lock = threading.Lock()
-        given, derived = np.empty((self.axes + 1, count)), np.empty((own + 1, count))
-        counts = derived[_COUNTS : _COUNTS + self.axes]
+        self.lock = threading.Lock()
+        self._table: tuple[np.ndarray, ...] = ()  # made once the number of traits is known
+        given, derived = np.empty((self.axes, count)), np.ones((own + 6, count))
+        counts, terms = derived[_COUNTS : _COUNTS + self.axes], derived[own:]
         self._arrays: tuple[Any, ...] = (
-            *(given.T, given[:-1], given[-1], derived[:own], *derived[:_COUNTS]),
+            *(given.T, given, derived[:own], *derived[:_COUNTS], derived[_ROUNDS:_COUNTS]),
             *(counts, counts[0], tuple(counts[1:-1]), counts[-1]),
-            *(by_split.take, derived[-len(by_split) :], *derived[-2:], *np.empty((2, count))),
-            *(np.ones(count), np.full(count, float(MIN_STEPS_IN_A_SHARE))),
-            *(*self._capacities, *self._step_us, *self._finish_us),
+            *(by_split.take, derived[own - _SPLIT_ROWS : own + 1], derived[own - 1]),
+            *(np.ones(len(terms)), terms, terms[1:3], terms[3:5], terms[1], terms[2]),
+            *(np.array(costs[:2]), np.array(costs[2:]), *np.empty((2, count)), one),
+            *(MIN_STEPS_IN_A_SHARE * one, *self._capacities),
         )
 
     def features(self, problem: Problem) -> Features:
+        with self.lock:
+            table, splits = self.borrow_features(problem)
+            return Features(table.copy(), splits)
+
+    def borrow_features(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """For a caller who holds the lock. The next call overwrites the table."""
         extents = problem.extents
         if 0 in extents:
             extents = tuple(extent or 1 for extent in extents)
         floor_us = self._launch_us + problem.nbytes / self._bytes_per_us
         of_problem = [math.log(floor_us), *map(math.log, extents)]
-        of_problem += [_ROUNDNESS[extent & 127] for extent in extents]
+        for extent in extents:
+            of_problem.append(_ROUNDNESS[extent & 127])
         of_problem += problem.traits
-        own = self._own
-        table = np.empty((own + len(of_problem), len(self.kernels)), np.float32)
-        table[own:].T[...] = of_problem
+        if not self._table:
+            table = np.empty((self._own + len(of_problem), len(self.kernels)), np.float32)
+            self._table = table, table[: self._own], table[self._own :].T
+        table, kernel_rows, problem_columns = self._table
         (
-            columns, sizes, floor, derived, estimate, split, share, blocks, rounds, waves,
-            counts, tiles, other_axes, steps, look_up, of_split, cluster_waves, split_us, x, y,
-            one, min_steps, units, slots, block_step_us, wave_step_us, block_us, wave_us,
+            columns, sizes, derived, estimate, split, share, blocks, rounds, waves, turns,
+            counts, tiles, other_axes, steps, look_up, of_split, cluster_waves,
+            weights, terms, step_terms, turn_terms, round_steps, wave_steps,
+            step_us, turn_us, x, y, one, min_steps, units, slots,
         ) = self._arrays  # fmt: skip
-        with self._lock:
-            columns[...] = (*extents, floor_us)
-            ceil(divide(sizes, self._tiles, counts), counts)
-            for along_axis in other_axes:
-                tiles = multiply(tiles, along_axis, blocks)
-            minimum(divide(self._split_blocks, tiles, x), self._max_split, out=x)
-            minimum(x, divide(steps, min_steps, y), out=x)
-            maximum(np.floor(x, x), one, out=x)
-            ceil(divide(steps, x, x), share)
-            splits = ceil(divide(steps, share, x), split).astype(np.intp)
-            look_up(splits, 1, of_split, "clip")
-            multiply(tiles, split, blocks)
-            ceil(divide(blocks, units, x), rounds)
-            ceil(divide(blocks, slots, x), waves)
-            ceil(divide(x, cluster_waves, x), cluster_waves)
-            multiply(add(multiply(share, block_step_us, x), block_us, x), rounds, x)
-            multiply(add(multiply(share, wave_step_us, y), wave_us, y), waves, y)
-            add(add(add(x, y, x), floor, x), split_us, estimate)
-            kernel_rows = table[:own]
-            kernel_rows[...] = derived
+        problem_columns[...], columns[...] = of_problem, extents
+        ceil(divide(sizes, self._tiles, counts), counts)
+        for along_axis in other_axes:
+            tiles = multiply(tiles, along_axis, blocks)
+        fmin(divide(self._split_blocks, tiles, x), self._max_split, x)
+        fmax(floor(fmin(x, divide(steps, min_steps, y), x), x), one, x)
+        ceil(divide(steps, x, x), share)
+        splits = ceil(divide(steps, share, x), split).astype(np.intp)
+        look_up(splits, 1, of_split, "clip")
+        divide(multiply(tiles, split, blocks), units, rounds)
+        ceil(divide(divide(blocks, slots, waves), cluster_waves, x), cluster_waves)
+        multiply(ceil(turns, turns), turn_us, turn_terms)
+        multiply(rounds, share, round_steps)
+        multiply(waves, share, wave_steps)
+        multiply(step_terms, step_us, step_terms)
+        weights[-1] = floor_us  # the last term is 1
+        weights.dot(terms, estimate)
+        kernel_rows[...] = derived
         np.log(kernel_rows, kernel_rows)
-        return Features(table, splits)
+        return table, splits
 
     def fills(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """A matrix, and a constant for each kernel, that turn `rows` features into logarithms of

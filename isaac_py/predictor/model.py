@@ -1,8 +1,9 @@
 """A portfolio of kernels, the means to rank them, and their file."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +19,17 @@ from isaac_py.predictor.network import Network
 from isaac_py.predictor.pins import pin_key
 
 FORMAT = 2
+_LONGEST = 50.0  # in log(microseconds), lest a wild prediction overflow
 
 
 class Choice(NamedTuple):
     kernel: Kernel
     split: int
     predicted_us: float
+
+
+def _estimates(table: np.ndarray) -> np.ndarray:
+    return np.array(table[0])
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self._set = KernelSet(self.kernels)
-        self._predict = self.network.predictor() if self.network else None
+        self._predict = self.network.predictor() if self.network else _estimates
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The working arrays of the set are rebuilt, not copied."""
@@ -52,39 +58,48 @@ class Model:
             raise TypeError(f"{device.name} has no {dtype} {op.name}; convert to float32")
         return cls(starters, None, starters[0])
 
+    def without(self, names: Collection[str]) -> "Model":
+        kept = [index for index, kernel in enumerate(self.kernels) if kernel.name not in names]
+        if not kept:
+            return Model([self.fallback], None, self.fallback)
+        network = self.network and self.network.for_kernels(kept)
+        return replace(self, kernels=[self.kernels[index] for index in kept], network=network)
+
     def rank(self, problem: Problem) -> Iterator[Choice]:
         """The kernels that accept `problem`, fastest first."""
-        predictions = self._predictions(problem)
-        choices = (self._choice(index, *predictions) for index in predictions[0].argsort())
-        return (choice for choice in choices if choice.kernel.accepts(problem))
-
-    def _predictions(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        """Each kernel's log(microseconds), and its split."""
         table, splits = self._set.features(problem)
-        return self._predict(table) if self._predict else table[0], splits
+        with self._set.lock:
+            log_times = self._predict(table)
+        return self._ranked(problem, log_times, splits)
 
-    def _choice(self, index: Any, log_times: np.ndarray, splits: np.ndarray) -> Choice:
-        microseconds = math.exp(min(log_times.item(index), 50.0))
-        return Choice(self.kernels[index], splits.item(index), microseconds)
+    def _ranked(
+        self, problem: Problem, log_times: np.ndarray, splits: np.ndarray
+    ) -> Iterator[Choice]:
+        for index in log_times.argsort().tolist():
+            if (kernel := self.kernels[index]).accepts(problem):
+                microseconds = math.exp(min(log_times.item(index), _LONGEST))
+                yield Choice(kernel, splits.item(index), microseconds)
 
     def pinned(self, problem: Problem) -> Choice | None:
         choice = self.pins.get(pin_key(problem))
         return choice if choice and choice.kernel.accepts(problem) else None
 
-    def choose(self, problem: Problem) -> Choice:
-        if self.pins and (pin := self.pinned(problem)):
+    def choose(self, problem: Problem, *, with_pins: bool = True) -> Choice:
+        if self.pins and with_pins and (pin := self.pinned(problem)):
             return pin
-        return self.predict(problem)
+        with self._set.lock:
+            table, splits = self._set.borrow_features(problem)
+            log_times = self._predict(table)
+        index = int(log_times.argmin())
+        kernel, log_time = self.kernels[index], log_times.item(index)
+        if log_time < _LONGEST and kernel.accepts(problem):  # nearly always, and needs no sorting
+            return Choice(kernel, splits.item(index), math.exp(log_time))
+        legal = self._ranked(problem, log_times, splits)
+        return next(legal, None) or next(self._last_resort.rank(problem))
 
-    def predict(self, problem: Problem) -> Choice:
-        """The fastest kernel that accepts `problem`, whatever is pinned."""
-        log_times, splits = self._predictions(problem)
-        for _ in self.kernels:
-            index = int(log_times.argmin())
-            if self.kernels[index].accepts(problem):
-                return self._choice(index, log_times, splits)
-            log_times[index] = math.inf
-        return next(Model([self.fallback], None, self.fallback).rank(problem))
+    @cached_property
+    def _last_resort(self) -> "Model":
+        return Model([self.fallback], None, self.fallback)
 
     def describe(self) -> str:
         where = f" ({self.path})" if self.path else ""

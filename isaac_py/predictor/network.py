@@ -26,19 +26,23 @@ class Network(NamedTuple):
         return self._replace(kernel_offsets=self.kernel_offsets[indices])
 
     def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from a table of features to each kernel's log(microseconds)."""
+        """A function from a table of features to each kernel's log(microseconds).
+        It serves one thread at a time."""
         # relu(x + b) is max(x, -b) + b, and that last b passes through the next layer only once.
         first, second = self.first_weights.T.copy(), self.second_weights.T.copy()
         carried = self.kernel_offsets @ self.second_weights + self.second_offsets
         first_floor, second_floor = -self.kernel_offsets.T.copy(), -carried.T.copy()
-        last, offsets = self.output_weights, carried @ self.output_weights + self.output_offset
+        last = np.append(self.output_weights, np.float32(1))
+        # The second layer's values lie above a row of offsets, so one product also adds those.
+        below = np.vstack([second_floor, carried @ self.output_weights + self.output_offset])
         known = len(self.first_weights)  # a model that predates the last traits does without them
+        one, two = np.empty_like(first_floor), below[:-1]
 
         def predict(table: np.ndarray) -> np.ndarray:
-            hidden = first.dot(table[:known])
-            hidden = second.dot(np.maximum(hidden, first_floor, out=hidden))
-            log_times: np.ndarray = last.dot(np.maximum(hidden, second_floor, out=hidden))
-            log_times += offsets
+            first.dot(table if len(table) == known else table[:known], one)
+            second.dot(np.fmax(one, first_floor, one), two)
+            np.fmax(two, second_floor, two)
+            log_times: np.ndarray = last.dot(below)
             log_times += table[0]
             return log_times
 

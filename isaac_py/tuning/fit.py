@@ -11,7 +11,7 @@ import pandas as pd
 from isaac_py.core.errors import DeviceError
 from isaac_py.core.family import Kernel
 from isaac_py.predictor.model import Model
-from isaac_py.tuning.distil import learn_model
+from isaac_py.tuning.learn import learn_model
 from isaac_py.tuning.portfolio import cost_table
 from isaac_py.tuning.sampling import is_held_out
 from isaac_py.tuning.tasks import Job
@@ -35,7 +35,8 @@ def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
 
 def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[float]":
     problems = (job.op.case(shape, job.dtype).problem for shape in table.index)
-    columns = table.columns.get_indexer([model.predict(each).kernel.name for each in problems])
+    names = [model.choose(each, with_pins=False).kernel.name for each in problems]
+    columns = table.columns.get_indexer(names)
     times = table.to_numpy()[np.arange(len(table)), columns]
     return pd.Series(np.where(columns < 0, np.nan, times), table.index)
 
@@ -94,7 +95,7 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         "dtype": dtype,
         "device": asdict(device),
         "revisions": op.revisions(),
-        "shapes": len(table),
+        "shapes": max(len(table), incumbent.header.get("shapes", 0) if incumbent else 0),
         "kept_previous": kept_previous,
         "score": score._asdict(),
     }

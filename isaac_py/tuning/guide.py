@@ -15,7 +15,7 @@ from isaac_py.tuning.tasks import Entry, Job, Timing
 from isaac_py.tuning.train import STEP_SIZE, Learner
 
 # Distinct launches to time on a shape; on a long one, as many as run in this time.
-WIDTH, _FEWEST, _SHAPE_US = 20, 7, {"gpu": 2500.0, "cpu": 25_000.0}
+WIDTH, _FEWEST, _SHAPE_US = 22, 8, {"gpu": 2500.0, "cpu": 25_000.0}
 _MARGIN = 0.2  # in log(time): a kernel that at best is this far behind is hopeless
 _NOVELTY = 0.6  # the doubt about a kernel that has never been timed
 _CHANCE = 0.05  # and about any kernel
@@ -90,7 +90,7 @@ class Guide:
         chosen = [i for scores in (mean, one, other) for i in islice(ranked(scores), breadth)]
         if not chosen:
             return []
-        pick = self._places.get(self._incumbent.predict(problem).kernel.name)
+        pick = self._places.get(self._incumbent.choose(problem, with_pins=False).kernel.name)
         chosen += [pick] if pick is not None and pool[pick] else []
         best = float(mean[chosen[0]])
         # Kernels with one estimate mostly launch the very same, and are then timed once.

@@ -14,11 +14,13 @@ from isaac_py.predictor.model import Model
 from isaac_py.predictor.network import Network, drop_negligible
 from isaac_py.tuning.examples import Examples
 
-HIDDEN = (64, 32)
+HIDDEN = (64, 24)
 STEP_SIZE = 8e-3
 _SHAPES, _EACH = 32, 12  # in a batch
 _WARM_UP_STEPS = 60
-_DECAY = 0.1
+# The fewer the shapes, the harder weights are drawn back: to zero, or else to the model in use,
+# and then up to so many times harder where that has learnt from more shapes.
+_DECAY_SHAPES, _MOST_DECAY, _MOST_ANCHORING = 500, 1.5, 16
 _OWN_SCALE = 0.5  # slows what a kernel learns alone, beside what it learns with its relatives
 # The loss has three parts: errors between the kernels of a shape, which beyond this size count
 # only linearly; a little of the error that they share; and the time lost by a pick that is
@@ -55,8 +57,9 @@ class Learner:
     def __init__(self, examples: Examples, seed: int, start: Model | None = None) -> None:
         self._examples, self._rng, self.steps = examples, np.random.default_rng(seed), 0
         (count, described), inputs = examples.descriptions.shape, len(examples.scale)
-        first, second = HIDDEN
-        shapes = [(inputs, first), (described, first), (count, first), HIDDEN]
+        network = start.network if start else None
+        first, second = network.second_weights.shape if network else HIDDEN
+        shapes = [(inputs, first), (described, first), (count, first), (first, second)]
         shapes += [(second,), (second,), (1,)]  # type: ignore[list-item]
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         self._state = np.zeros((4, ends[-1]), np.float32)  # weights, slopes, and their moments
@@ -67,8 +70,11 @@ class Learner:
         spreads = inputs**-0.5, 0.2, 0, first**-0.5, 0, 0.005, 0
         for array, spread in zip(self._weights, spreads, strict=True):
             array[...] = self._rng.normal(0, spread, array.shape)
-        if start and start.network and start.network.second_weights.shape == HIDDEN:
-            self._copy(start.network, [kernel.name for kernel in start.kernels])
+        self._anchor: np.ndarray | None = None
+        if start and network:
+            self._copy(network, [kernel.name for kernel in start.kernels])
+            self._anchor = self._state[0].copy()
+            self._anchor_shapes = start.header.get("shapes", 0) / (4 if start.stale else 1)
 
     def _copy(self, network: Network, names: Sequence[str]) -> None:
         """Takes over its predictions. Kernels that it lacks get those of their relatives."""
@@ -111,7 +117,7 @@ class Learner:
         np.dot(inputs.T, at_first, slopes.inputs)
         np.dot(described.T, at_first, slopes.descriptions)
         slopes.own[...] = 0
-        places = kernels[:, None] * HIDDEN[0] + np.arange(HIDDEN[0])
+        places = kernels[:, None] * first.shape[1] + np.arange(first.shape[1])
         np.add.at(slopes.own.ravel(), places.ravel(), at_first.ravel())
         self._update(size)
 
@@ -127,8 +133,13 @@ class Learner:
         slopes += 1e-5
         np.divide(mean, slopes, slopes)
         slopes *= size * math.sqrt(1 - 0.99**self.steps)  # the moments' scales, 10 and 100, cancel
-        weights *= 1 - size * _DECAY
         weights -= slopes
+        decay = _DECAY_SHAPES / len(self._examples)
+        if self._anchor is None:
+            weights *= 1 - size * min(decay, _MOST_DECAY)
+        else:
+            decay *= min(1 + 3 * self._anchor_shapes / len(self._examples), _MOST_ANCHORING)
+            weights += min(size * decay, 0.5) * (self._anchor - weights)
         if self.steps % 128 == 0:
             drop_negligible(self._state)
 

@@ -64,7 +64,7 @@ def tune(
         stores = measure_jobs(jobs, lab, end - rounds * (fit_s + _WRAP_UP_S), progress)
     progress("fitting")
     models = joblib.Parallel(processes)(
-        joblib.delayed(fit)(job, store.rows(), find_model(*job), fit_s)
+        joblib.delayed(fit)(job, store.rows(), find_model(*job).without(store.rejected), fit_s)
         for job, store in zip(jobs, stores, strict=True)
     )
     outcomes = []
@@ -75,7 +75,7 @@ def tune(
         figures = (
             rows["kernel"][rows["us"].notna() & ~rows["narrow"].astype(bool)].nunique(),
             len(model.kernels),
-            header["shapes"],
+            rows["shape"].nunique(),
             score["share_of_best"],
             score["gain_over_single"],
         )
