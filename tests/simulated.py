@@ -101,7 +101,7 @@ def main(task):
     (device,) = (each for each in discover() if each.runtime == "Oclgrind")
     if task == "faults":
         return plant_faults(device)
-    device = replace(device, kind=task, vector_bytes=32 * (task == "cpu"))
+    device = replace(device, kind=task, vector_bytes=32 * (task == "cpu"), has_avx2=task == "cpu")
     # With launches free, even these small problems are dealt to several threads.
     eager = replace(ceilings(device), launch_us=0)
     with (

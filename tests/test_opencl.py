@@ -7,14 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import isaac_py as isaac
+from isaac_py.backends import host_memory
 from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
 from isaac_py.ops.gemm.cpu import CpuStreamed
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
+from isaac_py.ops.xnor.op import OP as XNOR
 from isaac_py.tuning import tasks
-from tests.support import check, needs_cpu, python, working_devices
+from tests.support import check, families, forcing, needs_cpu, python, working_devices
 
 XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
 CPUS = [each for each in working_devices() if each.kind == "cpu"]
@@ -62,3 +65,34 @@ def test_clblast_is_given_the_same_product(shape):
     a, b = (bench.random(each, 1)[0] for each in case.inputs)
     result = bench.to_numpy(clblast.matmul(case)(a, b))
     check(expected_gemm("float32", *map(bench.to_numpy, (a, b))), np.asarray(result))
+
+
+@pytest.mark.parametrize("kernels", [each for each in families(XNOR) if "-cpu-" in each.id])
+def test_counts_do_not_overflow_when_every_sign_differs(kernels):
+    a = np.ones((2, 300_001), np.int8)
+    b = np.stack([-a[0], a[0], -a[0]], axis=1)
+    for sign in 1, -1:
+        with forcing(kernels[0]):
+            assert (isaac.xnor_matmul(sign * a, b) == sign * b[0] * np.int32(len(b))).all()
+
+
+@needs_cpu
+def test_a_large_result_is_used_again_only_once_every_view_of_it_is_gone():
+    x = np.ones((host_memory.LARGE_BYTES // 4096, 1024), np.float32)
+    first = isaac.elementwise("x + 1", x=x)
+    address, views = first.ctypes.data, [first[5:].T[3], memoryview(first[1])]
+    del first
+    while views:
+        other = isaac.elementwise("x + 2", x=x)
+        assert other.ctypes.data != address
+        assert (np.asarray(views.pop()) == 2).all()
+    again = [isaac.elementwise("x + 3", x=x) for _ in range(5)]
+    assert address in [each.ctypes.data for each in again]
+    assert all((each == 4).all() for each in again)
+
+
+def test_spare_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(host_memory, "MAX_SPARE_BYTES", 3 * host_memory.LARGE_BYTES)
+    for count in 1, 2, 1, 5, 2:
+        host_memory.allocate_host(count * host_memory.LARGE_BYTES)
+        assert sum(each.nbytes for each in host_memory._spare) <= host_memory.MAX_SPARE_BYTES

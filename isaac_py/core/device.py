@@ -24,6 +24,7 @@ class Device:
     host_memory: bool = False  # kernels take host addresses, not buffers
     runtime: str = ""  # the OpenCL platform
     driver: str = ""
+    has_avx2: bool = False
 
     def __hash__(self) -> int:
         return hash(self.name)  # hashing every field would show in the cost of a new shape

@@ -4,24 +4,12 @@
 // so that a vector holds the same word of LANES columns and meets one word of a row. Differences
 // pass through ADDERS levels of one-bit adders, and only the last carry is counted. One level saves
 // an instruction in six on AVX-512; more pay where counting is not an instruction.
-{% include "xnor/problem.h" %}
-{% include "xnor/cpu_vectors.h" %}
+{% include "xnor/cpu_counts.h" %}
 
 #define STEP (TILE_K / 128)
 #define WORDS (TILE_K / 32)
 #define PANEL (REGISTER_VECTORS * LANES)
 #define EACH_SUM UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j)
-
-// OpenCL's own popcount becomes a scalar loop or a table, even where there is an instruction.
-DEVICE Words ones_in(Words x) {
-#if __has_builtin(__builtin_elementwise_popcount)
-    return __builtin_elementwise_popcount(x);
-#else
-    x -= x >> 1 & 0x55555555u;
-    x = (x & 0x33333333u) + (x >> 2 & 0x33333333u);
-    return ((x + (x >> 4)) & 0x0f0f0f0fu) * 0x01010101u >> 24;
-#endif
-}
 
 DEVICE void transpose_columns(const Args* args, LOCAL Words* panel, i64 col, int chunk, int depth) {
     int d = 0;
@@ -60,26 +48,6 @@ DEVICE void multiply(LOCAL const u32* a, LOCAL const Words* panel, int words, LO
         EACH_SUM sums[i][j] += ones_in(carry_{{ adders }}(digits[i][j], a + i * WORDS + word, panel + word * REGISTER_VECTORS + j));
     UNROLLED for (int digit = ADDERS - 1; digit >= 0; --digit) EACH_SUM sums[i][j] = 2 * sums[i][j] + ones_in(digits[i][j][digit]);
     EACH_SUM totals[i * (TILE_N / LANES) + j] = first ? sums[i][j] : sums[i][j] + totals[i * (TILE_N / LANES) + j];
-}
-
-DEVICE void store_row(const Args* args, i64 row, i64 col, int cols, LOCAL const u32* totals, LOCAL const i32* thresholds) {
-    const u32 signs = signs_in(args, row_of(args, row), 0);
-#if PACKED
-    for (int word = 0; word < cols; word += 32) {
-        Words bits = 0;
-        UNROLLED for (int i = 0; i < 32; i += LANES) {
-            const Numbers dots = PASTE(as_int, LANES)(signs - 2 * VLOAD(0, totals + word + i));
-            bits |= PASTE(as_uint, LANES)(dots < VLOAD(0, thresholds + word + i)) & LANE_BITS << i;
-        }
-        store_word(args, row, col + word, fold_or(bits));
-    }
-#else
-    GLOBAL Number* out = result_at(args, row, col, 0);
-    int i = 0;
-    for (; args->out_col == 1 && i + LANES <= cols; i += LANES)
-        VSTORE(convert_{{ "short" if int16 else "int" }}{{ lanes }}(signs - 2 * VLOAD(0, totals + i)), 0, out + i);
-    ROLLED for (; i < cols; ++i) out[i * args->out_col] = signs - 2 * totals[i];
-#endif
 }
 
 KERNEL(1, 1) {
@@ -126,5 +94,5 @@ KERNEL(1, 1) {
 
     for (int col = 0; PACKED && col < TILE_N; ++col) thresholds[col] = threshold_of(args, place.col + col);
     for (int row = 0; row < rows; ++row)
-        store_row(args, place.row + row, place.col, cols, (LOCAL const u32*)totals + row * TILE_N, thresholds);
+        store_row(args, place, place.row + row, cols, (LOCAL const u32*)totals + row * TILE_N, thresholds);
 }

@@ -19,12 +19,12 @@ import numpy as np
 import pyopencl as cl
 
 from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work, scalar_layout
-from isaac_py.backends.opencl.platforms import handles
+from isaac_py.backends.host_memory import allocate_host
+from isaac_py.backends.opencl.platforms import cpu_features, handles
 from isaac_py.core.device import Device
 from isaac_py.core.errors import CompileError, DeviceError
 from isaac_py.core.launch import Launch, Schedule, Source
 
-_CACHE_LINE = 64
 _THREAD_LOCAL_EXECUTION = 1 << 31  # the queue property of cl_intel_exec_by_local_thread
 
 
@@ -51,7 +51,7 @@ def _own_context(index: int) -> cl.Context:
 
 def toolchain(device: Device) -> str:
     # A CPU's binary holds native code, and virtual machines give unlike CPUs one name.
-    features = np.show_config(mode="dicts")["SIMD Extensions"] if device.kind == "cpu" else ""
+    features = cpu_features() if device.kind == "cpu" else ""
     return f"{device.runtime} {device.driver} {device.name} {device.host_memory} {features}"
 
 
@@ -133,9 +133,7 @@ class OpenClDriver(Driver):
 
     def allocate(self, nbytes: int) -> Memory:
         if self.device.host_memory:
-            array = np.empty(nbytes + _CACHE_LINE, np.uint8)
-            address = array.ctypes.data
-            return Memory(address + -address % _CACHE_LINE, array)
+            return Memory(*allocate_host(nbytes))
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
         return Memory(BufferPointer(buffer), buffer)
 

@@ -5,6 +5,7 @@ import platform
 from functools import cache
 from importlib import metadata
 
+import numpy as np
 import pyopencl as cl
 
 from isaac_py.backends.base import fork_guard
@@ -75,6 +76,13 @@ def handles() -> list[cl.Device]:
     return sorted(found, key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
 
 
+@cache
+def cpu_features() -> list[str]:
+    """OpenCL does not tell them."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return [*extensions.get("baseline", ()), *extensions.get("found", ())]
+
+
 def _is_cpu(handle: cl.Device) -> bool:
     # Simulators claim every type, and have their own address space.
     return bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
@@ -98,6 +106,7 @@ def describe(handle: cl.Device, index: int) -> Device:
         host_memory=cpu,
         runtime=handle.platform.name,
         driver=handle.driver_version,
+        has_avx2=cpu and any(name in ("AVX2", "X86_V3") for name in cpu_features()),
     )
 
 

@@ -1,16 +1,24 @@
-"""Vector population counts on transposed panels, for OpenCL on CPUs. It takes every problem."""
+"""XNOR families for OpenCL on CPUs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
-from isaac_py.ops.xnor.base import XnorFamily
+from isaac_py.core.launch import Schedule
+from isaac_py.core.operand import ceil_div
+from isaac_py.ops.xnor.base import COMBINE, XnorFamily
 from isaac_py.ops.xnor.packing import lanes_of
+from isaac_py.ops.xnor.problem import Xnor
+
+_LOOKUP_STEP = 896  # signs
+_MAX_LOOKUP_SHARE = 128_000  # signs, whose lookups add up to less than 2**16
 
 
 @dataclass(frozen=True)
 class Cpu(XnorFamily):
+    """Vector population counts on transposed panels. It takes every problem."""
+
     lanes: int
     register_rows: int
     register_vectors: int
@@ -29,16 +37,16 @@ class Cpu(XnorFamily):
             "lanes": (lanes_of(device),),
             "register_rows": (1, 4),
             "register_vectors": (1, 2),
-            "adders": (0, 1, 2, 4),
-            "block_rows": (4, 32, 128),
+            "adders": (0, 1, 4),
+            "block_rows": (32, 128),
             "block_cols": (32, 256),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         lanes = lanes_of(device)
-        blocks = (32, 32), (128, 32), (4, 256), (32, 256), (128, 256)
-        registers = [(4, 1, 2), (1, 1, 4)]
+        blocks = (32, 32), (128, 32), (32, 256), (128, 256)
+        registers = [(1, 1, 4), (4, 1, 1)][: 1 + (lanes == 16)]
         return [(lanes, *each, *block) for each in registers for block in blocks]
 
     @property
@@ -68,3 +76,107 @@ class Cpu(XnorFamily):
         return Tiling(
             (rows, cols, depth), 2.0 * rows * cols * depth, 0.0, finish_bytes, "int1", efficiency
         )
+
+
+@dataclass(frozen=True)
+class CpuLookup(XnorFamily):
+    """Byte shuffles as table lookups, for x86."""
+
+    register_pairs: int
+    register_vectors: int
+    block_rows: int
+    block_cols: int
+
+    family = "cpu_lookup"
+    templates = ("xnor/cpu_lookup.cl", COMBINE)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if device.kind != "cpu" or not device.has_avx2 or device.vector_bytes < 32:
+            return {}
+        return {
+            "register_pairs": (1, 2) if device.vector_bytes > 32 else (1,),
+            "register_vectors": (1, 4),
+            "block_rows": (64, 256),
+            "block_cols": (64, 256),
+        }
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(1, 4, 256, 256), (1, 4, 64, 256), (1, 1, 256, 64), (1, 1, 64, 64)]
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.block_rows, self.block_cols, _LOOKUP_STEP
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def valid(self) -> bool:
+        rows, cols, depth = self.tile
+        panel = self.register_vectors * self.device.vector_bytes
+        return (
+            (self.register_vectors > 1) == (cols > 64)
+            and 2 * (rows + 16) * cols + (rows + panel + 16) * depth // 4 < self.device.shared_bytes
+        )
+
+    def accepts(self, problem: Xnor) -> bool:
+        return not problem.window
+
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        return {"lanes": lanes_of(self.device)}
+
+    def tiling(self) -> Tiling:
+        rows, cols, _ = self.tile
+        efficiency = (2 + self.register_vectors / 4) / (1 + 8 / rows + 16 / cols)
+        return Tiling(
+            (rows, cols, 128), 256.0 * rows * cols, 0.0, 0.5 * rows * cols, "int1", efficiency
+        )
+
+    def enqueue(self, problem: Xnor, split: int, schedule: Schedule) -> None:
+        super().enqueue(problem, ceil_div(problem.length or 1, _MAX_LOOKUP_SHARE), schedule)
+
+
+@dataclass(frozen=True)
+class CpuSkinny(XnorFamily):
+    """Inner products along K, with nothing transposed."""
+
+    register_rows: int
+    block_rows: int
+    block_cols: int
+
+    family = "cpu_skinny"
+    templates = ("xnor/cpu_skinny.cl",)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        if device.kind != "cpu":
+            return {}
+        return cls.space_of(cls.starters(device, dtype))
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(1, 1, 512), (4, 4, 512), (4, 16, 32), (4, 256, 32), (8, 256, 32)]
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.block_rows, self.block_cols, 512
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def valid(self) -> bool:
+        return tuple(self.parameters.values()) in self.starters(self.device, self.dtype)
+
+    def accepts(self, problem: Xnor) -> bool:
+        return not problem.window
+
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        return {"lanes": lanes_of(self.device)}
+
+    def tiling(self) -> Tiling:
+        # Blocks stop at the edges of the problem, so the estimate counts register tiles.
+        rows, cols = self.register_rows, 8 // self.register_rows
+        return Tiling((rows, cols, 256), 512.0 * rows * cols, 0.0, 2.0 * rows * cols, "int1", 0.5)

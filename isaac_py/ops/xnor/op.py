@@ -11,7 +11,7 @@ from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
-from isaac_py.ops.xnor.cpu import Cpu
+from isaac_py.ops.xnor.cpu import Cpu, CpuLookup, CpuSkinny
 from isaac_py.ops.xnor.mma import Mma
 from isaac_py.ops.xnor.problem import DTYPE, MAX_SIGNS, Output, Threshold, Window, Xnor, words_for
 from isaac_py.ops.xnor.reference import correlate, signs_of, words_of
@@ -53,7 +53,7 @@ def _case(
 class XnorOp(Op):
     name = "xnor"
     dtypes = (DTYPE,)
-    families = (Tiled, Cpu, Skinny, Mma, Wgmma, WgmmaConv)
+    families = (Tiled, Cpu, CpuLookup, CpuSkinny, Skinny, Mma, Wgmma, WgmmaConv)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str) -> Case:

@@ -1,0 +1,55 @@
+"""Large blocks of host memory, used again once their arrays are gone.
+
+malloc gives such blocks straight back to the system, which must then zero and map every page of the
+next one. That takes longer than most kernels take to fill it.
+"""
+
+import ctypes
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+LARGE_BYTES = 8 << 20
+MAX_SPARE_BYTES = 1 << 30
+_CACHE_LINE = 64
+
+# Oldest first. No lock: a block may come back from the garbage collector, at any point of any
+# thread, and each operation on a deque is atomic.
+_spare: deque[np.ndarray] = deque(maxlen=4)
+
+
+def _take_back(block: np.ndarray) -> None:
+    _spare.append(block)
+    with suppress(IndexError):
+        while sum(each.nbytes for each in _spare.copy()) > MAX_SPARE_BYTES:
+            _spare.popleft()
+
+
+def _block(nbytes: int) -> np.ndarray:
+    with suppress(IndexError):
+        for _ in range(len(_spare)):
+            if nbytes <= (block := _spare.popleft()).nbytes <= 1.25 * nbytes:
+                return block
+            _spare.append(block)
+    try:
+        return np.empty(nbytes, np.uint8)
+    except MemoryError:
+        _spare.clear()
+        return np.empty(nbytes, np.uint8)
+
+
+def allocate_host(nbytes: int) -> tuple[int, Any]:
+    """The address of uninitialised memory on a cache line, and a buffer that keeps it."""
+    large = nbytes >= LARGE_BYTES
+    block = _block(nbytes + _CACHE_LINE) if large else np.empty(nbytes + _CACHE_LINE, np.uint8)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
+    skipped = -start % _CACHE_LINE
+    if not large:
+        return start + skipped, block[skipped:]
+    # Views of a view of `block` would refer to `block` itself. These refer to the lease.
+    lease = np.frombuffer(block.data, np.uint8, nbytes, skipped)
+    weakref.finalize(lease, _take_back, block).atexit = False
+    return start + skipped, lease
