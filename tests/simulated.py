@@ -42,7 +42,7 @@ def xnor(long):
 def layer_norm(long):
     for shape in (11, 3), (9, 301), (1, long):
         x = random(shape)
-        yield lambda x=x: isaac.layer_norm(x, x[0], x[1], residual=x)
+        yield lambda x=x: isaac.layer_norm(x, x[0], x[0], residual=x if len(x) < 11 else None)
         yield lambda x=x: isaac.layer_norm_backward(x, x, x[0])
 
 

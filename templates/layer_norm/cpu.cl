@@ -6,10 +6,9 @@
 // Wide rows are summed in chunks. A few very wide rows are cut into shares, and launched twice:
 // to measure, then to apply.
 {% set scalar = "double" if acc == "f64" else "float" %}
-typedef {{ scalar }}{{ lanes if lanes > 1 else "" }} Vector;
+{% include "layer_norm/cpu_vectors.h" %}
 typedef {{ scalar }}8 Real;
 {% include "layer_norm/moments.h" %}
-{% include "common/cpu.h" %}
 {% from "common/cpu.j2" import define_across %}
 
 #define BATCH 8
@@ -24,23 +23,6 @@ typedef {{ scalar }}8 Real;
 #define EACH_ROW for (int i = 0; i < rows; ++i)
 #define ROW (top + i)
 #endif
-
-{% if lanes == 1 %}
-DEVICE Vector load(GLOBAL STORED* from) { return WIDEN(STORED, *from); }
-DEVICE void store(GLOBAL STORED* to, Vector value) { *to = NARROW(STORED, value); }
-{% elif stored == "f16" %}
-DEVICE Vector load(GLOBAL STORED* from) { return vload_half{{ lanes }}(0, (GLOBAL half*)from); }
-DEVICE void store(GLOBAL STORED* to, Vector value) { vstore_half{{ lanes }}_rte(value, 0, (GLOBAL half*)to); }
-{% elif stored == "bf16" %}
-DEVICE Vector load(GLOBAL STORED* from) { return as_float{{ lanes }}(convert_uint{{ lanes }}(vload{{ lanes }}(0, from)) << 16); }
-DEVICE void store(GLOBAL STORED* to, Vector value) {
-    const uint{{ lanes }} bits = as_uint{{ lanes }}(value), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    vstore{{ lanes }}(convert_ushort{{ lanes }}(value != value ? (uint{{ lanes }})0x7fff : rounded), 0, to);
-}
-{% else %}
-DEVICE Vector load(GLOBAL STORED* from) { return vload{{ lanes }}(0, from); }
-DEVICE void store(GLOBAL STORED* to, Vector value) { vstore{{ lanes }}(value, 0, to); }
-{% endif %}
 
 {{ define_across(scalar, lanes) }}
 // Zeroes the lanes of the last vector of `count` columns that the one before it covers too.

@@ -4,23 +4,19 @@
 // A work-item takes `tiles` strips of up to VECTORS vectors along the last kept axis. It sweeps
 // a strip BATCH rows at a time, so memory is read in long runs while the states stay in the cache.
 {% include "reduce/shares.h" %}
-{% include "common/cpu.h" %}
+{% include "reduce/cpu_prefetch.h" %}
 
-// Rows that share a page are read in an order that hardware prefetchers do not follow.
-#define NEEDS_PREFETCH (vectors > 1 && count * sizeof(*X0) < 4096)
-DEVICE void prefetch_next_batches(const Args* args, Offsets at) {
-{% for i in range(modes | length) if modes[i] == "c" %}
-    PREFETCH(X{{ i }} + at.x{{ i }} + 2 * BATCH * args->x{{ i }}_reduced{{ reduced_rank - 1 }});
-{% endfor %}
-}
+// Rows that share a page are read in an order that hardware prefetchers do not follow. Where they
+// lie end to end, the next batches are touched in the order of their addresses.
+#define PITCH args->x0_reduced{{ reduced_rank - 1 }}
+#define NEEDS_PREFETCH (vectors > 1 && count * sizeof(*X0) < 4096 && PITCH <= vectors * LANES)
 
 #define SWEEP(row_number, valid)                                                                \
     {                                                                                           \
         Offsets rows[BATCH];                                                                    \
         UNROLLED for (int j = 0; j < BATCH; ++j) rows[j] = along_reduced(args, top, row_number); \
         for (int i = 0; i < vectors; ++i) {                                                     \
-            if (NEEDS_PREFETCH)                                                                 \
-                UNROLLED for (int j = 0; j < BATCH; ++j) prefetch_next_batches(args, stepped(args, rows[j], i * LANES)); \
+            if (NEEDS_PREFETCH) prefetch_values(args, rows[0], BATCH * (PITCH + i * LANES), BATCH * LANES); \
             Value v[BATCH];                                                                     \
             UNROLLED for (int j = 0; j < BATCH; ++j)                                            \
                 v[j] = j < (valid) ? value_at(args, stepped(args, rows[j], i * LANES)) : ZERO;  \

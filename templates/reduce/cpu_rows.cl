@@ -4,6 +4,7 @@
 // A work-item takes `tiles` rows, or one share of each. Vectors run along the row, BATCH at a time,
 // and their lanes merge at its end.
 {% include "reduce/shares.h" %}
+{% include "reduce/cpu_prefetch.h" %}
 {% from "reduce/fields.j2" import fields_of %}
 
 KERNEL(1, 1) {
@@ -20,6 +21,7 @@ KERNEL(1, 1) {
             Value v[BATCH];
             i64 i = 0;
             for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
+                if (BATCH <= 4) prefetch_values(args, at, i, BATCH * LANES);  // a longer batch needs no help
                 UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(args, stepped(args, at, i + j * LANES));
                 absorb(&run, v, SPLAT(INDEX, BATCH), (Index)(first + i) + LANE_NUMBERS(INDEX), LANES);
             }

@@ -1,4 +1,4 @@
-"""Batches of rows in vector registers, for OpenCL on CPUs. It takes every problem."""
+"""The norms' families for OpenCL on CPUs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
-from isaac_py.core.operand import ceil_div
+from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.ops.elementwise.fit import native_lanes
 from isaac_py.ops.layer_norm.base import GRADIENTS, MOMENTS_BYTES, NormFamily, runs_dtype
 from isaac_py.ops.layer_norm.problem import Norm
 
@@ -17,10 +18,20 @@ _BATCH = 8  # rows that share a vector of statistics
 _BLOCKS_A_UNIT = 8  # at most: enough to even out the threads' speeds
 _ROW_OVERHEAD = 48  # a row costs as much as this many more elements
 _BLOCK_OVERHEAD_BYTES = 32768
+_BLOCK_ELEMENTS = (1 << 13, 1 << 15, 1 << 17, 1 << 19)
+_WIDEST_NARROW_ROW = 7  # each width is compiled on its own, and wider ones need too many shuffles
+
+
+def _blocks(work: int, least: int, device: Device, most_a_unit: int) -> int:
+    """Each has at least so much work, and if they outnumber the threads, they divide evenly."""
+    blocks, units = max(work // least, 1), device.units
+    return min(blocks // units, most_a_unit) * units if blocks > units else blocks
 
 
 @dataclass(frozen=True)
 class Cpu(NormFamily):
+    """Batches of rows in vector registers. It takes every problem."""
+
     lanes: int
     block_elements: int  # the least work that is worth another work-group
 
@@ -31,7 +42,7 @@ class Cpu(NormFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu" or not runs_dtype(device, dtype):
             return {}
-        return {"lanes": (4, 8, 16), "block_elements": (1 << 13, 1 << 15, 1 << 17, 1 << 19)}
+        return {"lanes": (4, 8, 16), "block_elements": _BLOCK_ELEMENTS}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
@@ -44,9 +55,8 @@ class Cpu(NormFamily):
         rows, width, units = problem.rows, problem.width, self.device.units
         lanes = min(self.lanes, 1 << width.bit_length() - 1)
         source = self.source(CPU, problem, lanes=lanes, narrow_rows=width < 2 * lanes)
-        blocks = max(rows * (width + _ROW_OVERHEAD) // self.block_elements, 1)
-        if blocks > units:
-            blocks = min(blocks // units, 2 if problem.backward else _BLOCKS_A_UNIT) * units
+        work, most = rows * (width + _ROW_OVERHEAD), 2 if problem.backward else _BLOCKS_A_UNIT
+        blocks = _blocks(work, self.block_elements, self.device, most)
         # Sharing a row costs a second launch, so it is left for when most threads would idle.
         shares = min(units // rows, width // (4 * self.block_elements))
         if shares > 1:
@@ -64,3 +74,37 @@ class Cpu(NormFamily):
             self.finish(
                 problem, schedule, source, 1, ceil_div(rows, tile_rows), tile_rows=tile_rows
             )
+
+
+@dataclass(frozen=True)
+class CpuNarrow(NormFamily):
+    """A row in each lane, going forward."""
+
+    block_elements: int
+
+    family = "cpu_narrow"
+    templates = ("layer_norm/cpu_narrow.cl",)
+
+    @classmethod
+    def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
+        return {"block_elements": _BLOCK_ELEMENTS[:3]} if Cpu.space(device, dtype) else {}
+
+    @classmethod
+    def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
+        return [(1 << 15,)]
+
+    def accepts(self, problem: Norm) -> bool:
+        plain = problem.contiguous and not problem.backward and not problem.adds
+        lanes = native_lanes(self.device, self.dtype)
+        return plain and problem.width <= _WIDEST_NARROW_ROW and problem.rows >= lanes
+
+    def tiling(self) -> Tiling:
+        return self.tiling_of(self.block_elements, 0.5, 1, _BLOCK_OVERHEAD_BYTES / 2)
+
+    def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
+        rows, lanes = problem.rows, native_lanes(self.device, self.dtype)
+        source = self.source(self.templates[0], problem, lanes=lanes, row_width=problem.width)
+        blocks = _blocks(rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
+        tile_rows = round_up(ceil_div(rows, blocks), lanes)
+        groups = ceil_div(rows // lanes * lanes, tile_rows)
+        self.finish(problem, schedule, source, 1, groups, tile_rows=tile_rows)

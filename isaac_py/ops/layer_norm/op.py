@@ -10,7 +10,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE
 from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
-from isaac_py.ops.layer_norm.cpu import Cpu
+from isaac_py.ops.layer_norm.cpu import Cpu, CpuNarrow
 from isaac_py.ops.layer_norm.problem import MATRICES, as_norm
 from isaac_py.ops.layer_norm.reference import expected_backward, expected_forward
 from isaac_py.ops.layer_norm.rows import Cluster, Rows, Split
@@ -25,7 +25,7 @@ _MAX_SAMPLE_BYTES = {"gpu": 400e6, "cpu": 30e6}  # of one array
 class LayerNormOp(Op):
     name = "layer_norm"
     dtypes = FLOATS
-    families = (Split, Cpu, Rows, Staged, Cluster)
+    families = (Split, Cpu, CpuNarrow, Rows, Staged, Cluster)
     shape_columns = ("shape",)
 
     def case(self, shape: str, dtype: str) -> Case:
