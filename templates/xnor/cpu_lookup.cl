@@ -47,7 +47,8 @@ DEVICE u32 odd_nibbles(GLOBAL const uint4* line, int depth) {
         const uint4 pairs = line[d] ^ line[d] >> 2;
         counts += (pairs ^ pairs >> 1) & 0x11111111u;
     }
-    PREFETCH_FAR(line + STEP + 3), PREFETCH_FAR(line + 2 * STEP - 1);
+    PREFETCH_FAR(line + STEP + 3);
+    PREFETCH_FAR(line + 2 * STEP - 1);
     counts = (counts + (counts >> 4)) & 0x0f0f0f0fu;
     return (counts.x + counts.y + counts.z + counts.w) * 0x01010101u >> 24;
 }

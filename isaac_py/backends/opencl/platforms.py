@@ -73,7 +73,8 @@ def handles() -> list[cl.Device]:
             found += each.get_devices()
         except cl.Error:
             continue  # a driver whose hardware is absent
-    return sorted(found, key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
+    # A driver that is registered twice lists its devices twice.
+    return sorted(dict.fromkeys(found), key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
 
 
 @cache

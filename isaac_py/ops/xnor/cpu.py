@@ -116,10 +116,9 @@ class CpuLookup(XnorFamily):
     def valid(self) -> bool:
         rows, cols, depth = self.tile
         panel = self.register_vectors * self.device.vector_bytes
-        return (
-            (self.register_vectors > 1) == (cols > 64)
-            and 2 * (rows + 16) * cols + (rows + panel + 16) * depth // 4 < self.device.shared_bytes
-        )
+        return (self.register_vectors > 1) == (cols > 64) and 2 * (rows + 16) * cols + (
+            rows + panel + 16
+        ) * depth // 4 < self.device.shared_bytes
 
     def accepts(self, problem: Xnor) -> bool:
         return not problem.window
