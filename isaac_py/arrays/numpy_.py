@@ -1,6 +1,7 @@
 """NumPy arrays."""
 
 import ctypes
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from operator import itemgetter
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from isaac_py.arrays.base import HOST, Library, Place, operand_from_bytes, write_equalities
+from isaac_py.backends.host_memory import LARGE_BYTES, allocate_host
 from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.function import FunctionWriter
 from isaac_py.core.operand import Operand
 
 # The address is the first field after the object header, which NumPy's ABI fixes. Reading it
-# there is five times faster than `array.ctypes.data`.
-_DATA_FIELD = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
+# there, as `_data_fields[id(array) >> _WORD_SHIFT]`, is ten times faster than `array.ctypes.data`.
+_data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+_WORD_SHIFT = ctypes.sizeof(ctypes.c_size_t).bit_length() - 1
 
 
 @cache
@@ -37,7 +39,7 @@ class NumPy(Library):
         for array in arrays:
             if not isinstance(array, np.ndarray):
                 raise TypeError
-            address = _word_at(id(array) + _DATA_FIELD).value
+            address = _data_fields[id(array) >> _WORD_SHIFT]
             addresses.append(address)
             key += type(array), array.shape, array.strides, array.dtype, address & 15
         return (key, arrays[-1].flags.writeable), addresses
@@ -51,7 +53,7 @@ class NumPy(Library):
         return [*conditions, f"{written}.flags.writeable"] if written else conditions
 
     def write_address(self, code: FunctionWriter, variable: str) -> str:
-        return f"{code.name(_word_at, 'word_at')}(id({variable}) + {_DATA_FIELD}).value"
+        return f"{code.name(_data_fields, 'data_fields')}[id({variable}) >> {_WORD_SHIFT}]"
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         if hasattr(array, "mask"):
@@ -70,9 +72,14 @@ class NumPy(Library):
 
         def allocate() -> tuple[Any, int]:
             array = np.empty(shape, dtype)
-            return array, _word_at(id(array) + _DATA_FIELD).value
+            return array, _data_fields[id(array) >> _WORD_SHIFT]
 
-        return allocate
+        def allocate_large() -> tuple[Any, int]:
+            address, memory = allocate_host(nbytes)
+            return np.ndarray(shape, dtype, memory), address
+
+        nbytes = math.prod(shape) * dtype.itemsize
+        return allocate_large if nbytes >= LARGE_BYTES else allocate
 
 
 LIBRARY = NumPy()
