@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isaac_py.bench.cpu_peers import restart_if_openblas_is_slow
 from isaac_py.bench.runner import OURS, Result, find_benchmark, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
@@ -141,7 +142,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.contests) - set(CONTESTS):
         parser.error(f"there is no contest {unknown.pop()!r}; choose from {', '.join(CONTESTS)}")
+    restart_if_openblas_is_slow()
     device = find_device(arguments.device)
+    if device.backend != "opencl":
+        parser.error(f"{device.id} is not an OpenCL device; pass --device opencl")
     os.environ["ISAAC_DEVICE"] = device.id
     launch, lost, records = launch_us(device), [], []
     print(

@@ -96,3 +96,19 @@ def test_spare_memory_is_bounded(monkeypatch):
     for count in 1, 2, 1, 5, 2:
         host_memory.allocate_host(count * host_memory.LARGE_BYTES)
         assert sum(each.nbytes for each in host_memory._spare) <= host_memory.MAX_SPARE_BYTES
+
+
+@pytest.mark.skipif(not any(each.has_avx2 for each in CPUS), reason="needs AVX2")
+def test_openblas_competes_with_its_best_kernels_and_our_threads():
+    code = """
+import json, threadpoolctl
+from isaac_py.bench.cpu_peers import match_threads, restart_if_openblas_is_slow
+from isaac_py.runtime.devices import find_device
+restart_if_openblas_is_slow()
+match_threads(find_device("cpu"))
+print(json.dumps([each for each in threadpoolctl.threadpool_info() if "architecture" in each]))
+"""
+    done = python(code, OPENBLAS_CORETYPE="Nehalem", ISAAC_THREADS=1)
+    for blas in json.loads(done.stdout):
+        assert blas["architecture"] in ("Haswell", "SkylakeX")
+        assert blas["num_threads"] == 1

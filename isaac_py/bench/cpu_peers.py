@@ -1,37 +1,37 @@
 """Puts the CPU's own libraries on equal terms with us."""
 
+import os
 import sys
-import warnings
 from functools import cache
 
-from isaac_py.core.device import Device
-from isaac_py.core.errors import IsaacWarning
+from threadpoolctl import ThreadpoolController
 
-# By the bytes in a vector: OpenBLAS's x86 kernels that use them all.
+from isaac_py.core.device import Device, cpu_features
+
+# By NumPy's names for AVX-512 and AVX2: the kernels of OpenBLAS that use them.
 _FULL_WIDTH = {
-    32: ("Haswell", "Zen", "SkylakeX", "Cooperlake", "SapphireRapids"),
-    64: ("SkylakeX", "Cooperlake", "SapphireRapids"),
+    ("X86_V4", "AVX512_SKX"): ("SkylakeX", "Cooperlake", "SapphireRapids"),
+    ("X86_V3", "AVX2"): ("Haswell", "Zen"),
 }
 
 
-def match_peers(device: Device) -> None:
+def restart_if_openblas_is_slow() -> None:
+    """OpenBLAS picks its kernels as it loads, and a new CPU or a virtual machine can mislead it."""
+    fitting = (names for flags, names in _FULL_WIDTH.items() if set(flags) & set(cpu_features()))
+    if (best := next(fitting, None)) and os.environ.get("OPENBLAS_CORETYPE") != best[0]:
+        loaded = ThreadpoolController().select(internal_api="openblas").info()
+        if any(each["architecture"] not in best for each in loaded):
+            os.environ["OPENBLAS_CORETYPE"] = best[0]
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def match_threads(device: Device) -> None:
     """Give every library loaded so far as many threads as the device has."""
-    _match(device, len(sys.modules))
+    _match_threads(device.units, len(sys.modules))
 
 
 @cache
-def _match(device: Device, modules_loaded: int) -> None:
-    from threadpoolctl import ThreadpoolController
-
-    pools = ThreadpoolController()
-    pools.limit(limits=device.units)
+def _match_threads(threads: int, modules_loaded: int) -> None:
+    ThreadpoolController().limit(limits=threads)
     if torch := sys.modules.get("torch"):
-        torch.set_num_threads(device.units)
-    best = _FULL_WIDTH.get(device.vector_bytes)
-    for pool in pools.select(internal_api="openblas").info():
-        if best and pool["architecture"] not in best:
-            message = (
-                f"OpenBLAS chose its {pool['architecture']} kernels, which are slow on this CPU; "
-                f"set OPENBLAS_CORETYPE={best[0]} for a fair comparison"
-            )
-            warnings.warn(message, IsaacWarning, stacklevel=1)
+        torch.set_num_threads(threads)

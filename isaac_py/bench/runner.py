@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from isaac_py.bench.cpu_peers import match_peers
+from isaac_py.bench.cpu_peers import match_threads
 from isaac_py.bench.roofline import floor_us
 from isaac_py.bench.workbench import Call, Workbench
 from isaac_py.core.errors import DeviceError
@@ -92,7 +92,7 @@ def run_benchmark(benchmark: Benchmark, bench: Workbench, shape: str, dtype: str
     sets = benchmark.arguments(case, bench, copies)
     contenders = benchmark.contenders(case, bench)
     if device.kind == "cpu":
-        match_peers(device)
+        match_threads(device)
     if fault := benchmark.mismatch(case, bench, sets[0], contenders[OURS](*sets[0])):
         raise DeviceError(f"wrong result for {dtype} {op.name} {shape}: {fault}")
 

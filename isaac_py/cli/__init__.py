@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from isaac_py.bench.cpu_peers import restart_if_openblas_is_slow
 from isaac_py.cli import bench, bundle, cache, devices, evaluate, explain, report, tune, warm
 from isaac_py.core.errors import DeviceError
 
@@ -51,4 +52,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if sys.argv[1:2] == ["bench"]:
+        restart_if_openblas_is_slow()
     sys.exit(run(sys.argv[1:]))

@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
+
+import numpy as np
 
 MAX_CLUSTER = 8  # the largest that every device with clusters allows
 RESERVED_SHARED_BYTES = 1024  # by the system, for each block
@@ -51,3 +54,10 @@ class Device:
     @property
     def has_clusters(self) -> bool:
         return self.arch >= 90
+
+
+@cache
+def cpu_features() -> list[str]:
+    """NumPy's names for this CPU's vector instructions, which OpenCL does not tell."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return [*extensions.get("baseline", ()), *extensions.get("found", ())]

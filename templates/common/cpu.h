@@ -10,6 +10,8 @@
 #define PREFETCH_FAR(address)
 #endif
 #define LINE_BYTES 64
+// For loops that are short or strided, which a compiler would only make longer.
+#define ONE_BY_ONE _Pragma("clang loop vectorize(disable) interleave(disable) unroll(disable)")
 
 // Prefetches some runs of memory in a given number of equal steps, with no branch, so that it can
 // sit in a loop of arithmetic. `at` counts runs, with 32 bits of fraction.

@@ -15,34 +15,43 @@
 {% include "gemm/cpu_vectors.h" %}
 {% include "gemm/cpu_pack.h" %}
 
-// Adds `rows` x `cols` of the product of two panels to `corner`, or at first stores them.
-DEVICE void multiply(const int vectors, LOCAL const ACC* a, LOCAL const Vector* b, int depth, Ahead* strip, Ahead* held,
-                     SUMS_SPACE ACC* corner, i64 pitch, int rows, int cols, bool adds) {
+// Adds the product of two panels to `corner`, or at first stores it. If it does not all lie within
+// `rows` x `cols`, it is left in `edge` instead, and the result is false.
+DEVICE bool multiply(const int vectors, LOCAL const ACC* a, LOCAL const Vector* b, int depth, Ahead* strip, Ahead* held,
+                     SUMS_SPACE ACC* corner, i64 pitch, int rows, int cols, bool adds, Vector* edge) {
     Vector sums[REGISTER_ROWS][REGISTER_VECTORS] = {{0}};
 #define EACH_SUM UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j) if (j < vectors)
-    ROLLED for (int runs = depth / RUN; runs; --runs, a += RUN * REGISTER_ROWS, b += RUN * REGISTER_VECTORS) {
-        step_ahead(strip);
-        UNROLLED for (int d = 0; d < RUN; ++d) {
-            if (d == RUN / 2) step_ahead(held);
-            EACH_SUM sums[i][j] += a[A_INDEX(i, d)] * b[d * REGISTER_VECTORS + j];
+    // Only whole panels are worth the time to compile unrolled.
+    if (vectors == REGISTER_VECTORS)
+        ROLLED for (; depth >= RUN; depth -= RUN, a += RUN * REGISTER_ROWS) {
+            step_ahead(strip);
+            UNROLLED for (int d = 0; d < RUN; ++d, b += REGISTER_VECTORS) {
+                if (d == RUN / 2) step_ahead(held);
+                EACH_SUM sums[i][j] += a[A_INDEX(i, d)] * b[j];
+            }
         }
+    ROLLED for (; depth > 0; depth -= RUN, a += RUN * REGISTER_ROWS) {
+        step_ahead(strip), step_ahead(held);
+        LOCAL const ACC* column = a;
+        ROLLED for (int left = MIN(depth, RUN); left; --left, column += A_INDEX(0, 1), b += REGISTER_VECTORS)
+            EACH_SUM sums[i][j] += column[A_INDEX(i, 0)] * b[j];
     }
-    ROLLED for (int left = depth % RUN; left; --left, a += A_INDEX(0, 1), b += REGISTER_VECTORS)
-        EACH_SUM sums[i][j] += a[A_INDEX(i, 0)] * b[j];
 
     if (__builtin_expect(rows >= REGISTER_ROWS && cols >= vectors * LANES, 1)) {
         if (adds) EACH_SUM sums[i][j] += LOAD_VECTOR(corner + i * pitch + j * LANES);
         EACH_SUM STORE_VECTOR(sums[i][j], corner + i * pitch + j * LANES);
-        return;
+        return true;
     }
-    Vector edge[REGISTER_ROWS][REGISTER_VECTORS];
-    EACH_SUM edge[i][j] = sums[i][j];
-    ROLLED for (int i = 0; i < MIN(rows, REGISTER_ROWS); ++i, corner += pitch) {
+    EACH_SUM edge[i * REGISTER_VECTORS + j] = sums[i][j];
+    return false;
+}
+
+DEVICE void add_edge(const Vector* edge, SUMS_SPACE ACC* corner, i64 pitch, int rows, int cols, bool adds) {
+    ROLLED for (int i = 0; i < rows; ++i, corner += pitch, edge += REGISTER_VECTORS) {
         int j = 0;
-        ROLLED for (; j < MIN(cols / LANES, vectors); ++j)
-            STORE_VECTOR(adds ? LOAD_VECTOR(corner + j * LANES) + edge[i][j] : edge[i][j], corner + j * LANES);
-        _Pragma("clang loop vectorize(disable) unroll(disable)")
-        for (j *= LANES; j < MIN(cols, vectors * LANES); ++j) corner[j] = adds ? corner[j] + ((ACC*)edge[i])[j] : ((ACC*)edge[i])[j];
+        ROLLED for (; j + LANES <= cols; j += LANES)
+            STORE_VECTOR(adds ? LOAD_VECTOR(corner + j) + edge[j / LANES] : edge[j / LANES], corner + j);
+        ONE_BY_ONE for (; j < cols; ++j) corner[j] = adds ? corner[j] + ((const ACC*)edge)[j] : ((const ACC*)edge)[j];
     }
 }
 
@@ -62,11 +71,10 @@ DEVICE void multiply_strip(LOCAL const ACC* a, LOCAL const ACC* b, int rows, int
             if (IN_RESULT) UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
                 UNROLLED for (int j = HOLDS_A ? 0 : 1; j <= PANEL * sizeof(ACC) / LINE_BYTES; ++j)
                     PREFETCH((SUMS_SPACE char*)(later + i * pitch) + MAX(j * LINE_BYTES - 1, 0));
-#define MULTIPLY(vectors) multiply(vectors, a + row * padded, (LOCAL const Vector*)(b + col * padded), depth, &strip, &held, corner, pitch, rows - row, cols - col, adds)
-{% for vectors in range(register_vectors, 1, -1) %}
-            if (cols - col > {{ vectors - 1 }} * LANES) MULTIPLY({{ vectors }}); else
-{% endfor %}
-            MULTIPLY(1);
+            Vector edge[REGISTER_ROWS * REGISTER_VECTORS];
+#define MULTIPLY(vectors) multiply(vectors, a + row * padded, (LOCAL const Vector*)(b + col * padded), depth, &strip, &held, corner, pitch, rows - row, cols - col, adds, edge)
+            if (!({% for vectors in range(register_vectors, 1, -1) %}cols - col > {{ vectors - 1 }} * LANES ? MULTIPLY({{ vectors }}) : {% endfor %}MULTIPLY(1)))
+                add_edge(edge, corner, pitch, MIN(rows - row, REGISTER_ROWS), MIN(cols - col, PANEL), adds);
         }
     aheads[1].at = held.at;
 }

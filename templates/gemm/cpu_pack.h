@@ -21,14 +21,13 @@
     for (int line = first_line; line < last_line; ++line) {                                      \
         LOCAL ACC* panel = to + line / width * width * WHOLE_RUNS(depth);                        \
         const int lane = line % width;                                                           \
-        _Pragma("clang loop vectorize(disable) unroll_count(2)")                                 \
-        for (int d = first_d; d < depth; ++d) panel[index] = load_1(from + line * line_stride + d * k_stride); \
+        ONE_BY_ONE for (int d = first_d; d < depth; ++d) panel[index] = load_1(from + line * line_stride + d * k_stride); \
     }
 
 // Leftovers from other problems may be subnormal, which is slow.
 DEVICE void clear_last_panel(LOCAL ACC* to, int width, int lines, int depth) {
     LOCAL ACC* panel = to + lines / width * width * WHOLE_RUNS(depth);
-    if (lines % width) for (int i = 0; i < width * WHOLE_RUNS(depth) / RUN; ++i) vstore8(({{ scalar }}8)0, i, panel);
+    if (lines % width) ROLLED for (int i = 0; i < width * WHOLE_RUNS(depth) / RUN; ++i) vstore8(({{ scalar }}8)0, i, panel);
 }
 
 {% macro pack_across(width) %}
@@ -37,11 +36,10 @@ DEVICE void clear_last_panel(LOCAL ACC* to, int width, int lines, int depth) {
         for (int line = 0; line < whole; line += {{ width }}) {
             LOCAL ACC* panel = to + line * WHOLE_RUNS(depth) + top * {{ width }};
             GLOBAL const INPUT* run = from + top * k_stride + line;
-            if (top + RUN <= depth) {
+            if ({{ width }} <= 2 * LANES && top + RUN <= depth)
                 UNROLLED for (int d = 0; d < RUN; ++d, run += k_stride, panel += {{ width }}) { {{ copy(width, "panel", "run") }}}
-            } else {
-                ROLLED for (int d = top; d < depth; ++d, run += k_stride, panel += {{ width }}) { {{ copy(width, "panel", "run") }}}
-            }
+            else
+                ROLLED for (int d = top; d < MIN(top + RUN, depth); ++d, run += k_stride, panel += {{ width }}) { {{ copy(width, "panel", "run") }}}
         }
     int done = whole;
 {% for part in (32, 16, 8, 4, 2) if part < width %}

@@ -91,7 +91,7 @@ KERNEL(1, 1) {
             GLOBAL const INPUT* from = &ELEMENT(INPUT, a, place, place.row + MIN(row, rows - 1), k);
             int d = 0;
             if (args->a_col == 1) ROLLED for (; d + LANES <= depth; d += LANES) STORE_VECTOR(load_wide(from + d), a_rows + row * A_PITCH + d);
-            _Pragma("clang loop vectorize(disable) unroll_count(4)") for (; d < depth; ++d) a_rows[row * A_PITCH + d] = load_1(from + d * args->a_col);
+            ONE_BY_ONE for (; d < depth; ++d) a_rows[row * A_PITCH + d] = load_1(from + d * args->a_col);
         }
         add_step(totals, a_rows, &ELEMENT(INPUT, b, place, k, place.col), B_K_MAJOR ? args->b_col : args->b_row, rows, cols, depth);
     }

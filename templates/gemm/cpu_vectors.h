@@ -64,7 +64,7 @@ DEVICE void deliver_row(const Args* args, const Place* place, i64 row, i64 col, 
                 if (args->activation > 1) {
                     ACC each[LANES];
                     STORE_VECTOR(value, each);
-                    for (int i = 0; i < LANES; ++i) each[i] = activate(args->activation, each[i]);
+                    ROLLED for (int i = 0; i < LANES; ++i) each[i] = activate(args->activation, each[i]);
                     value = LOAD_VECTOR(each);
                 }
             }
@@ -75,7 +75,7 @@ DEVICE void deliver_row(const Args* args, const Place* place, i64 row, i64 col, 
         GLOBAL OUTPUT* out = &ELEMENT(OUTPUT, out, *place, row, col);
         const i64 stride = args->out_col;
         const ACC alpha = args->alpha;
-        _Pragma("clang loop vectorize(disable) unroll_count(2)") for (; done < count; ++done) out[done * stride] = NARROW(OUTPUT, alpha * sums[done]);
+        ONE_BY_ONE for (; done < count; ++done) out[done * stride] = NARROW(OUTPUT, alpha * sums[done]);
     }
     ROLLED for (; done < count; ++done) deliver(args, *place, row, col + done, sums[done]);
 }

@@ -9,7 +9,7 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from operator import itemgetter
@@ -20,9 +20,10 @@ import pyopencl as cl
 
 from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work, scalar_layout
 from isaac_py.backends.host_memory import allocate_host
-from isaac_py.backends.opencl.platforms import cpu_features, handles
-from isaac_py.core.device import Device
+from isaac_py.backends.opencl.platforms import handles
+from isaac_py.core.device import Device, cpu_features
 from isaac_py.core.errors import CompileError, DeviceError
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule, Source
 
 _THREAD_LOCAL_EXECUTION = 1 << 31  # the queue property of cl_intel_exec_by_local_thread
@@ -70,6 +71,41 @@ def build(device: Device, text: str) -> bytes:
     return bytes(_built(_own_context(device.index), text).get_info(cl.program_info.BINARIES)[0])
 
 
+@dataclass(slots=True)
+class _HostLaunch:
+    """Returns when the kernel has run, which keeps the arrays alive and is what NumPy does."""
+
+    kernel: Any
+    lock: Any
+    pack: Callable[..., bytes]
+    slots: tuple[int, ...]
+    sizes: bytes
+    grid: tuple[tuple[int], tuple[int]]
+    inline_queue: Any
+
+    def __call__(self, values: list[Any], /) -> None:
+        fields = self.pack(*[values[slot] for slot in self.slots], self.sizes)
+        queue = self.inline_queue or values[-1]
+        with self.lock:
+            self.kernel._set_arg_buf(0, fields)
+            done = cl.enqueue_nd_range_kernel(queue, self.kernel, *self.grid)
+        done.wait()
+
+    def write(self, code: FunctionWriter, values: list[str]) -> None:
+        """Adds lines that do the same."""
+        name, inline = code.name, self.inline_queue is not None
+        fields = ", ".join([*(values[slot] for slot in self.slots), name(self.sizes, "sizes")])
+        queue = name(self.inline_queue, "queue") if inline else values[-1]
+        target = ", ".join([queue, *(name(each, "target") for each in (self.kernel, *self.grid))])
+        code.add(f"with {name(self.lock, 'lock')}:")
+        code.add(
+            f" {name(self.kernel._set_arg_buf, 'set')}(0, {name(self.pack, 'pack')}({fields}))"
+        )
+        code.add(f" done = {name(cl.enqueue_nd_range_kernel, 'enqueue')}({target})")
+        if not inline:
+            code.add("done.wait()")
+
+
 class OpenClDriver(Driver):
     def __init__(self, device: Device, context: cl.Context, handle: cl.Device) -> None:
         super().__init__(device)
@@ -98,24 +134,15 @@ class OpenClDriver(Driver):
         kernel, lock = handle
         sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
         scalar_format, scalar_slots = scalar_layout(launch, schedule)
-        pack = struct.Struct(f"={len(launch.pointers)}q{scalar_format}{len(sizes)}s").pack
-        order = [*launch.pointers, *scalar_slots, -1]
-        pick = itemgetter(*order)
-        items, group = (launch.blocks * launch.threads,), (launch.threads,)
-        count = len(launch.pointers)
+        pack = struct.Struct(f"{len(launch.pointers)}q{scalar_format}{len(sizes)}s").pack
+        slots = *launch.pointers, *scalar_slots
+        grid = (launch.blocks * launch.threads,), (launch.threads,)
+        if self.device.host_memory:
+            # PyOpenCL holds the GIL as it enqueues. That is brief, since long work is many blocks.
+            inline = launch.blocks == 1 and self._inline_queue
+            return _HostLaunch(kernel, lock, pack, slots, sizes, grid, inline or None)
+        pick, count = itemgetter(*slots, -1), len(launch.pointers)
         enqueue, set_bytes = cl.enqueue_nd_range_kernel, kernel._set_arg_buf
-
-        def run_on_addresses(values: list[Any]) -> None:
-            with lock:
-                set_bytes(0, pack(*pick(values)[:-1], sizes))
-                # Waiting keeps the arrays alive, and is what a NumPy caller expects.
-                done = enqueue(values[-1], kernel, items, group)
-            done.wait()
-
-        def run_inline(values: list[Any]) -> None:
-            with lock:
-                set_bytes(0, pack(*pick(values)[:-1], sizes))
-                enqueue(inline_queue, kernel, items, group)
 
         def run_on_buffers(values: list[Any]) -> None:
             picked = pick(values)
@@ -124,12 +151,18 @@ class OpenClDriver(Driver):
                 set_bytes(0, pack(*(each.offset for each in pointers), *picked[count:-1], sizes))
                 for index, pointer in enumerate(pointers, 1):
                     kernel.set_arg(index, pointer.buffer)
-                enqueue(values[-1], kernel, items, group)
+                enqueue(values[-1], kernel, *grid)
 
-        # PyOpenCL holds the GIL as it enqueues. That is brief, since long work is many blocks.
-        if launch.blocks == 1 and (inline_queue := self._inline_queue):
-            return run_inline
-        return run_on_addresses if self.device.host_memory else run_on_buffers
+        return run_on_buffers
+
+    def write_launches(
+        self, code: FunctionWriter, launchers: Sequence[Launcher], values: list[str]
+    ) -> None:
+        for launch in launchers:
+            if isinstance(launch, _HostLaunch):
+                launch.write(code, values)
+            else:
+                super().write_launches(code, [launch], values)
 
     def allocate(self, nbytes: int) -> Memory:
         if self.device.host_memory:

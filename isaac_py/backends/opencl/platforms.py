@@ -5,11 +5,10 @@ import platform
 from functools import cache
 from importlib import metadata
 
-import numpy as np
 import pyopencl as cl
 
 from isaac_py.backends.base import fork_guard
-from isaac_py.core.device import Device
+from isaac_py.core.device import Device, cpu_features
 from isaac_py.core.errors import DeviceError
 
 # Intel's, then PoCL's before and since version 4.
@@ -75,13 +74,6 @@ def handles() -> list[cl.Device]:
             continue  # a driver whose hardware is absent
     # A driver that is registered twice lists its devices twice.
     return sorted(dict.fromkeys(found), key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
-
-
-@cache
-def cpu_features() -> list[str]:
-    """OpenCL does not tell them."""
-    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
-    return [*extensions.get("baseline", ()), *extensions.get("found", ())]
 
 
 def _is_cpu(handle: cl.Device) -> bool:
