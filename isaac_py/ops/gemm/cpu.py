@@ -100,16 +100,17 @@ class Cpu(CpuFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu" or not runs_dtype(device, dtype):
             return {}
+        roomy = device.shared_bytes >= 256 << 10
         return {
             "holds_a": (0, 1),
-            "held_kb": (8, 96, 384),
-            "tile_k": (16, 128),
+            "held_kb": (96, 384) if roomy else (8,),
+            "tile_k": (128,) if roomy else (16,),
             "register_rows": (6, 12) if _registers(device) == 32 else (6,),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(0, 96, 128, 6) if device.shared_bytes >= 256 << 10 else (0, 8, 16, 6)]
+        return [(0, 96, 128, 6), (0, 8, 16, 6)]
 
     @cached_property
     def _panel(self) -> tuple[int, int]:
@@ -178,7 +179,7 @@ class CpuStreamed(Cpu):
         space = super().space(device, dtype)
         if not space or accumulator(dtype) != result_dtype(dtype):
             return {}
-        return {**space, "held_kb": (64, 184, 768), "tile_k": (64, 128, 256)}
+        return {**space, "held_kb": (184, 768), "tile_k": (128, 256)}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
