@@ -6,32 +6,36 @@ refit NAME     fit models/NAME again from its timings, keeping any model that th
 
 import argparse
 import shutil
+from typing import Any
 
 from isaac_py.core.device import Device
 from isaac_py.core.paths import SHIPPED_MODELS, user_folder
 from isaac_py.ops import find_op
 from isaac_py.predictor.model import Model
 from isaac_py.tuning.fit import fit
-from isaac_py.tuning.store import current_rows, read_timings
+from isaac_py.tuning.store import TimingStore, current_rows, read_timings, write_timings
 from isaac_py.tuning.tasks import Job
 
 FIT_SECONDS = 120
 
 
+def job_of(header: dict[str, Any]) -> Job:
+    return Job(find_op(header["op"]), Device(**header["device"]), header["dtype"])
+
+
 def add(name: str, key: str) -> None:
-    (SHIPPED_MODELS / name / "timings").mkdir(parents=True, exist_ok=True)
-    for model in sorted((user_folder("models") / key).glob("*.npz")):
-        # A tune that ran to its end leaves one file.
-        (timings,) = (user_folder("timings") / key / model.stem).glob("*.npz")
-        shutil.copyfile(model, SHIPPED_MODELS / name / model.name)
-        shutil.copyfile(timings, SHIPPED_MODELS / name / "timings" / model.name)
+    for folder in sorted((user_folder("timings") / key).iterdir()):
+        header, _ = read_timings(max(folder.glob("*.npz")))
+        job, file = job_of(header), f"{folder.name}.npz"
+        write_timings(SHIPPED_MODELS / name / "timings" / file, job, TimingStore(job).rows(), {})
+        if (model := user_folder("models") / key / file).exists():
+            shutil.copyfile(model, SHIPPED_MODELS / name / file)
 
 
 def refit(name: str, pattern: str) -> None:
     for timings in sorted((SHIPPED_MODELS / name / "timings").glob(f"{pattern}.npz")):
         header, rows = read_timings(timings)
-        job = Job(find_op(header["op"]), Device(**header["device"]), header["dtype"])
-        path = SHIPPED_MODELS / name / timings.name
+        job, path = job_of(header), SHIPPED_MODELS / name / timings.name
         rows = current_rows(job, rows, set(header["rejected"]))
         incumbent = Model.load(path, *job, "shipped") if path.exists() else None
         model = fit(job, rows, incumbent or Model.analytical(*job), FIT_SECONDS)

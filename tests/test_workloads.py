@@ -166,13 +166,13 @@ def test_tune_pins_a_files_shapes_and_resumes(home, toy, command):
     assert not user_model_path(*toy).exists()
 
 
-def test_a_thorough_contest_times_kernels_that_a_tune_skips(toy):
+def test_a_lenient_contest_times_hopeless_kernels_too(toy):
     def estimates(case, kernels, *_):
         return [(kernel, 1, 1e3 if kernel.name == SMALL else 1e4) for kernel in kernels]
 
     with Lab(toy.device) as lab, mock.patch.object(tasks, "planned", estimates):
         entered = Double.kernels(*toy[1:])[:2]
-        timed = [set(Contest(toy, lab, entered, str, each).heats("3000")) for each in (False, True)]
+        timed = [set(Contest(toy, lab, entered, str, each).heats("3000")) for each in (1, 10)]
     assert timed == [{SMALL}, {SMALL, LARGE}]
 
 

@@ -13,7 +13,7 @@ def evaluate(
     seed: Annotated[int, typer.Option(min=0, help="Chooses the shapes.")] = 0,
     count: Annotated[int, typer.Option(min=1, help="Shapes for each model.")] = 100,
     thorough: Annotated[
-        bool, typer.Option("--thorough", help="Also time kernels that a tune deems hopeless.")
+        bool, typer.Option("--thorough", help="Time every legal kernel, however hopeless.")
     ] = False,
     json: JsonOption = False,
 ) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 from isaac_py.core.paths import write_atomically
 
 MAX_UNPACKED_BYTES = 1 << 30
+# For the kinds that a user's call reads. A model takes about 0.05 MB.
+MAX_MEGABYTES = {"model": 16, "pins": 64}
 
 
 def write_archive(
@@ -27,11 +29,14 @@ def read_archive(
     path: Path, kind: str, newest_version: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Raises a ValueError that names the file if it is damaged, foreign or too new."""
+    limit = MAX_MEGABYTES.get(kind, MAX_UNPACKED_BYTES >> 20)
     try:
+        if path.stat().st_size > limit << 20:
+            raise ValueError(f"it is larger than {limit} MB")
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB")
+            if sum(entry.file_size for entry in archive.zip.infolist()) > limit << 20:
+                raise ValueError(f"it unpacks to more than {limit} MB")
             arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())
         if header["kind"] != kind:

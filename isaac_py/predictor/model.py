@@ -19,6 +19,7 @@ from isaac_py.predictor.network import Network
 from isaac_py.predictor.pins import pin_key
 
 FORMAT = 2
+MAX_KERNELS = 4096
 _LONGEST = 50.0  # in log(microseconds), lest a wild prediction overflow
 
 
@@ -117,6 +118,8 @@ class Model:
         try:
             if header["op"] != op.name or header["dtype"] not in (dtype, TWIN_DTYPES.get(dtype)):
                 raise ValueError(f"it is for {header['dtype']} {header['op']}")
+            if len(header["kernels"]) > MAX_KERNELS:
+                raise ValueError(f"it has more than {MAX_KERNELS} kernels")
             found = [op.kernel(name, device, dtype) for name in header["kernels"]]
             kernels = [kernel for kernel in found if kernel]
             if not kernels:

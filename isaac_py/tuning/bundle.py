@@ -54,7 +54,7 @@ def import_bundle(path: Path) -> list[str]:
                     read_pins(draft)
                 else:
                     read_archive(draft, "model", model.FORMAT)
-            except (ValueError, KeyError, IndexError, AttributeError) as error:
+            except ValueError as error:
                 why = str(error).replace(str(draft), "it")
                 raise ValueError(f"{path}, {member!r}: {why}; nothing was imported") from None
     for member, data in arrays.items():

@@ -10,12 +10,11 @@ from isaac_py.tuning.tasks import Job
 
 _FRONT_RUNNERS = 4
 _EFFORT = 3
-# A thorough contest admits kernels this many times more hopeless than a tune does.
-_THOROUGH_LENIENCY = 10.0
 
 
 class Contest:
-    """Of the kernels entered, those that give right answers take part."""
+    """Of the kernels entered, those that give right answers take part. `leniency` is
+    `Lab.time`'s."""
 
     def __init__(
         self,
@@ -23,12 +22,12 @@ class Contest:
         lab: Lab,
         entered: Sequence[Kernel],
         progress: Callable[[str], None],
-        thorough: bool,
+        leniency: float,
         deadline: float = math.inf,
         extra_launch_us: float = 0.0,
     ) -> None:
         self._job, self._lab, self._extra_launch_us = job, lab, extra_launch_us
-        self._leniency = _THOROUGH_LENIENCY if thorough else 1.0
+        self._leniency = leniency
         self.rejected: dict[str, str] = {}
         self.names: list[str] = []
         for kernel in lab.qualify(job, entered, False, deadline, self.rejected.__setitem__):

@@ -1,6 +1,7 @@
 """How close a model's pick comes to the best kernel of the whole space, on fresh shapes."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from isaac_py.tuning.sampling import sample_shapes
 from isaac_py.tuning.store import known_rows
 from isaac_py.tuning.tasks import Job
 
+_LENIENCY = 1.5
+
 
 class Evaluation(NamedTuple):
     op: str
@@ -28,6 +31,7 @@ class Evaluation(NamedTuple):
     worst_shape: str
     shapes: int
     kernels: int
+    timed_a_shape: int  # on average; the rest are illegal there, or hopeless
     # The geometric means that simpler tuners would reach.
     fixed_kernel: float | None
     nearest_shape: float | None  # None where the device has no timings
@@ -60,7 +64,8 @@ def evaluate(
     model, rows = find_model(*job), known_rows(job)
     tuned_on = set(rows["shape"])
     kernels = {kernel.name: kernel for kernel in job.op.kernels(job.device, job.dtype)}
-    contest = Contest(job, lab, list(kernels.values()), progress, thorough)
+    leniency = math.inf if thorough else _LENIENCY
+    contest = Contest(job, lab, list(kernels.values()), progress, leniency)
     fresh = (shape for shape in sample_shapes(job, False, [1, seed]) if shape not in tuned_on)
     heats, winners = {}, {}
     for shape in itertools.islice(fresh, count):
@@ -93,5 +98,5 @@ def evaluate(
     values, worst = list(picked.values()), min(picked, key=picked.__getitem__)
     figures = geomean(values), float(np.percentile(values, 5)), picked[worst], worst
     by_fixed, by_nearest = (geomean(list(each.values())) if each else None for each in others)
-    counts = len(values), len(contest.names)
+    counts = len(values), len(contest.names), round(sum(map(len, heats.values())) / len(heats))
     return Evaluation(job.op.name, job.dtype, *figures, *counts, by_fixed, by_nearest)

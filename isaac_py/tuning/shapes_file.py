@@ -9,7 +9,7 @@ from pathlib import Path
 from isaac_py.core.op import Op
 from isaac_py.tuning.record import FORMAT, TITLE
 
-MAX_BYTES = 16 << 20
+MAX_BYTES, MAX_LINES, MAX_COLUMNS = 16 << 20, 200_000, 256
 
 Row = dict[str, str]
 Workload = dict[tuple[Op, str], Counter[str]]  # calls of each shape, by op and dtype
@@ -92,19 +92,25 @@ def _shape(row: Row, op: Op, dtype: str) -> str:
 
 def _read(path: Path, ops: Sequence[Op], take: Callable[[Row], None]) -> None:
     """Hands each row to `take`, whose ValueErrors get the number of the line."""
-    if path.stat().st_size > MAX_BYTES:
+    with path.open("rb") as file:  # a pipe has no size to ask for
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is larger than {MAX_BYTES >> 20} MB; split it")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     if (version := re.match(rf"{TITLE} (\d{{1,9}})", text)) and int(version[1]) > FORMAT:
         raise ValueError(f"{path} has the newer format {version[1]}; upgrade isaac_py")
     lines = text.splitlines()
+    if len(lines) > MAX_LINES:
+        raise ValueError(f"{path} has more than {MAX_LINES:,} lines; split it")
     start, delimiter = _find_header(lines, ops, path)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     try:
         header = [_tidy(cell) for cell in next(reader)]
+        if len(header) > MAX_COLUMNS:
+            raise ValueError(f"there are more than {MAX_COLUMNS} columns; remove the unused ones")
         if repeated := [name for name in header if name and header.count(name) > 1]:
             raise ValueError(f"there are two columns {repeated[0]}; remove one")
         for cells in reader:

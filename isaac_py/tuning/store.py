@@ -54,9 +54,16 @@ def write_timings(path: Path, job: Job, rows: pd.DataFrame, rejected: dict[str, 
 
 def read_timings(path: Path) -> tuple[dict, pd.DataFrame]:  # type: ignore[type-arg]
     header, arrays = read_archive(path, "timings", FORMAT)
-    for name in _TEXT:
-        arrays[name] = arrays[f"{name}_values"].astype(object)[arrays[name]]
-    return header, pd.DataFrame({name: arrays[name] for name in _COLUMNS})
+    try:
+        for name in _TEXT:
+            arrays[name] = arrays[f"{name}_values"].astype(str).astype(object)[arrays[name]]
+        rows = pd.DataFrame({name: arrays[name] for name in _COLUMNS})
+        header["rejected"] = {k: [str(a), str(b)] for k, (a, b) in header["rejected"].items()}
+        if (rows["us"] <= 0).any() or np.isinf(rows["us"]).any():
+            raise ValueError("it has impossible times")
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+        raise ValueError(f"{path} is not a usable timings file ({error})") from error
+    return header, rows
 
 
 class TimingStore:

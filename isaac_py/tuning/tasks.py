@@ -19,6 +19,7 @@ from isaac_py.tuning.verify import Probe
 
 # So many front-runners are timed again, if they are this close to the fastest.
 _FRONT_RUNNERS, _CLOSE = 4, 1.06
+_SHORTEST_US = 0.01  # a coarse clock can read 0, which has no logarithm
 
 
 class Job(NamedTuple):
@@ -126,12 +127,12 @@ def time_kernels(
         distinct.setdefault(keys[-1], (schedule, expected_us))
     chosen, expected = zip(*distinct.values(), strict=True)
     timer = _timer(job.device)
-    times = timer.time(case, chosen, expected, effort)
+    times = [max(us, _SHORTEST_US) for us in timer.time(case, chosen, expected, effort)]
     limit = min(_CLOSE * min(times), max(sorted(times)[:_FRONT_RUNNERS]))
     front = [index for index, us in enumerate(times) if us <= limit][::-1]
     if retime and len(front) > 1:
         again = timer.time(case, [chosen[i] for i in front], [expected[i] for i in front], effort)
         for index, us in zip(front, again, strict=True):
-            times[index] = math.sqrt(times[index] * us)
+            times[index] = math.sqrt(times[index] * max(us, _SHORTEST_US))
     found = dict(zip(distinct, times, strict=True))
     return [Timing(e.kernel, found[key], len(key)) for e, key in zip(entries, keys, strict=True)]

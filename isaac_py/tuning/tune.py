@@ -17,7 +17,7 @@ from isaac_py.tuning.store import TimingStore
 from isaac_py.tuning.tasks import Job
 
 _FIT_SHARE, _MAX_FIT_S = 0.12, 20.0
-_WRAP_UP_S = 2.0  # starting a process, scoring and saving
+_WRAP_UP_S = 3.0  # starting a process, scoring and saving
 
 
 class Outcome(NamedTuple):

@@ -14,6 +14,8 @@ from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.portfolio import EXTRA_LAUNCH_US
 from isaac_py.tuning.tasks import Job, planned
 
+_LENIENCY = 10.0
+
 
 class Pinned(NamedTuple):
     op: str
@@ -67,7 +69,7 @@ def _pin_job(
     kernels = dict.fromkeys([*picks.values(), *model.kernels, *op.kernels(device, dtype)])
     entered = [k for k in kernels if any(k.accepts(cases[shape].problem) for shape in picks)]
     deadline = start + seconds / 2
-    contest = Contest(job, lab, entered, progress, True, deadline, EXTRA_LAUNCH_US)
+    contest = Contest(job, lab, entered, progress, _LENIENCY, deadline, EXTRA_LAUNCH_US)
     whole = time.monotonic() < deadline or len(contest.names) + len(contest.rejected) >= len(
         entered
     )
