@@ -112,3 +112,14 @@ print(json.dumps([each for each in threadpoolctl.threadpool_info() if "architect
     for blas in json.loads(done.stdout):
         assert blas["architecture"] in ("Haswell", "SkylakeX")
         assert blas["num_threads"] == 1
+
+
+@needs_cpu
+def test_a_pyopencl_result_comes_from_the_first_arrays_allocator():
+    bench = open_workbench(CPUS[0], "pyopencl")
+    (pooled,) = bench.random(OP.case("3x3x3", "float32").inputs[0], 1)
+    plain = bench.from_numpy(bench.to_numpy(pooled))
+    for x in pooled, plain, pooled:
+        result = isaac.elementwise("2 * x", x=x)
+        assert result.allocator is x.allocator
+        assert (bench.to_numpy(result) == 2 * bench.to_numpy(x)).all()

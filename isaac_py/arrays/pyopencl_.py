@@ -1,12 +1,14 @@
 """PyOpenCL arrays, which run on their own queue."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pyopencl as cl
 import pyopencl.array
+import pyopencl.tools
 
-from isaac_py.arrays.base import Library, Place, operand_from_bytes
+from isaac_py.arrays.base import Library, Place, ScratchAllocator, operand_from_bytes
 from isaac_py.arrays.numpy_ import dtype_name
 from isaac_py.backends.base import Driver
 from isaac_py.backends.opencl.driver import BufferPointer
@@ -22,6 +24,12 @@ def _pointer(array: Any) -> BufferPointer:
     return BufferPointer(buffer, array.offset)
 
 
+@lru_cache(maxsize=16)
+def _scratch_pool(queue: Any) -> Any:
+    """A GPU's buffers are slow to make and free. On one in-order queue, reusing them is safe."""
+    return pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+
+
 class PyOpenCL(Library):
     name = "PyOpenCL"
     array_type = pyopencl.array.Array
@@ -29,7 +37,7 @@ class PyOpenCL(Library):
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[BufferPointer]]:
         key = tuple((x.queue, x.shape, x.strides, x.dtype, x.offset & 15) for x in arrays)
-        return key, [_pointer(array) for array in arrays]
+        return (key, arrays[0].allocator), [_pointer(array) for array in arrays]
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         queue = array.queue
@@ -42,11 +50,18 @@ class PyOpenCL(Library):
         return operand, Place("opencl", queue)
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, BufferPointer]]:
-        queue, dtype = like.queue, numpy_dtype(result.dtype)
+        queue, source, dtype = like.queue, like.allocator, numpy_dtype(result.dtype)
 
         def allocate() -> tuple[Any, BufferPointer]:
-            array = pyopencl.array.empty(queue, result.shape, dtype)
+            array = pyopencl.array.empty(queue, result.shape, dtype, allocator=source)
             return array, BufferPointer(array.base_data)
+
+        return allocate
+
+    def scratch_allocator(self, place: Place, driver: Driver) -> ScratchAllocator:
+        def allocate(nbytes: int, queue: Any) -> tuple[BufferPointer, Any]:
+            buffer = _scratch_pool(queue).allocate(nbytes)
+            return BufferPointer(buffer), buffer
 
         return allocate
 

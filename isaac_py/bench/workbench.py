@@ -5,6 +5,7 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -192,10 +193,12 @@ class PyOpenCLBench(Workbench):
 
     def __init__(self, device: Device) -> None:
         import pyopencl.array
+        from pyopencl.tools import ImmediateAllocator, MemoryPool
 
         super().__init__(device)
         self.xp, self._driver = pyopencl.array, driver_for(device)
         self.queue = self._driver.stream
+        self._pool = MemoryPool(ImmediateAllocator(self.queue))  # for results, which inherit it
 
     def from_numpy(self, array: np.ndarray) -> Any:
         return self.xp.to_device(self.queue, array)
@@ -209,12 +212,13 @@ class PyOpenCLBench(Workbench):
 
     def random(self, operand: Operand, copies: int) -> list[Any]:
         size = ITEMSIZE[operand.dtype]
-        flat = np.resize(self._seed(operand.dtype), operand.span()[1] // size)
+        count = operand.span()[1] // size
+        flat = np.resize(random_values(self._rng, operand.dtype, min(count, _SEED_VALUES)), count)
         layout = {"shape": operand.shape, "strides": tuple(each * size for each in operand.strides)}
-        return [
-            self.xp.Array(self.queue, dtype=flat.dtype, data=self.from_numpy(flat).data, **layout)
-            for _ in range(copies)
-        ]
+        self._pool.free_held()
+        buffers = (self.from_numpy(flat).data for _ in range(copies))
+        make = partial(self.xp.Array, self.queue, dtype=flat.dtype, allocator=self._pool, **layout)
+        return [make(data=buffer) for buffer in buffers]
 
     def record(self, calls: Sequence[Call]) -> Replay:
         if self.device.host_memory:
