@@ -21,27 +21,38 @@ DEVICE void barrier_arrive_after_copies(u32 barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+// True in one lane of a whole warp. Under this test, unlike one of the lane's number, the compiler
+// issues TMA and barrier instructions without a loop over the lanes.
+DEVICE bool elected() {
+    u32 chosen;
+    asm volatile("{\n.reg .pred chosen;\nelect.sync _|chosen, 0xffffffff;\nselp.u32 %0, 1, 0, chosen;\n}" : "=r"(chosen));
+    return chosen;
+}
+
 // Each thread keeps its own position in the ring. With BLOCKS > 1, the blocks of a cluster fill
 // each other's stages, so a stage is free only once all their consumers have released it.
 template <int STAGE_COUNT, int BLOCKS = 1>
 struct Ring {
     u32 barriers;  // 16 bytes a stage
-    u32 stage = 0, phase = 0;
+    u32 stage = 0, phase = 0, stages_in_use = STAGE_COUNT;
 
     DEVICE u32 full() const { return barriers + 16 * stage; }
 
     // Every thread of the block calls this.
     DEVICE void init(int producer_arrivals, int consumer_warps) const {
-        if (threadIdx.x < STAGE_COUNT) {
-            barrier_init(barriers + 16 * threadIdx.x, producer_arrivals);
-            barrier_init(barriers + 16 * threadIdx.x + 8, consumer_warps * BLOCKS);
+        // One thread does it, since the lanes of a warp would take turns, with a fence each.
+        if (threadIdx.x == 0) {
+            UNROLLED for (int i = 0; i < STAGE_COUNT; ++i) {
+                barrier_init(barriers + 16 * i, producer_arrivals);
+                barrier_init(barriers + 16 * i + 8, consumer_warps * BLOCKS);
+            }
             asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         }
         if (BLOCKS > 1) { cluster_arrive(); cluster_wait(); } else __syncthreads();
     }
     DEVICE void await_empty() const { barrier_wait(full() + 8, phase ^ 1); }
     DEVICE void await_full() const { barrier_wait(full(), phase); }
-    DEVICE void advance() { if (++stage == STAGE_COUNT) { stage = 0; phase ^= 1; } }
+    DEVICE void advance() { if (++stage == stages_in_use) { stage = 0; phase ^= 1; } }
 
     // Every lane of a consumer warp calls this, once the warp has finished with stage `which`.
     DEVICE void release(u32 which) const {

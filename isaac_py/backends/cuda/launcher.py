@@ -29,7 +29,7 @@ _WRONG_CONTEXT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR
 _MAP_BYTES = 128
 _MAP_TYPE = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: unsigned integers of each size
 _MAP_SWIZZLE = {0: 0, 32: 1, 64: 2, 128: 3}
-_MAP_PROMOTE_256_BYTES = 3
+_MAP_PROMOTE_128_BYTES = 2  # 256 costs a sixth more time where rows straddle cache lines
 _MAP_UNIT_STEPS = struct.pack("5I", 1, 1, 1, 1, 1)
 _MAP_PACKERS = {
     rank: [struct.Struct(each).pack for each in (f"{rank}Q", f"{rank - 1}Q", f"{rank}I")]
@@ -78,7 +78,7 @@ def _encode(tensor: TensorMap, context: Any) -> bytes:
     arguments = (
         *(pointer, _MAP_TYPE[itemsize], rank, _PLACEHOLDER),
         *(pack_shape(*shape), pack_strides(*byte_strides), pack_box(*box)),
-        *(_MAP_UNIT_STEPS, 0, _MAP_SWIZZLE[swizzle_bytes], _MAP_PROMOTE_256_BYTES, 0),
+        *(_MAP_UNIT_STEPS, 0, _MAP_SWIZZLE[swizzle_bytes], _MAP_PROMOTE_128_BYTES, 0),
     )
     encode = raw_function("cuTensorMapEncodeTiled")
     if encode(*arguments):
