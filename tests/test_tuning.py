@@ -29,7 +29,7 @@ from isaac_py.tuning.store import TimingStore, timings_folder
 from isaac_py.tuning.tasks import Job, Timing, planned
 from isaac_py.tuning.worker import Worker, WorkerError
 from tests.support import H100, ROOT, forget_models, has_subnormals, python, working_devices
-from tests.toy_op import FLAWS, Toy
+from tests.toy_op import FLAWS, TEMPLATE, Toy
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -49,6 +49,16 @@ def test_bad_candidates_are_recorded_and_the_tune_goes_on():
     assert "outside its output" in why["strays"]
     assert "no answer" in why["hangs"]
     assert set(store.rows()["kernel"]) == {"double flaw=0 run=64", "double flaw=0 run=4096"}
+
+
+def test_a_compile_that_overruns_is_recorded():
+    job = Job(Toy(), working_devices()[0], "float32")
+    with (
+        Lab(job.device, compile_timeout_s=0) as lab,
+        mock.patch.object(Toy, "kernels", return_value=job.op.starters(*job[1:])),
+    ):
+        measure(job, lab, store := TimingStore(job), 600, lambda message: None)
+    assert store.rejected == {"double flaw=0 run=64": f"{TEMPLATE}: no answer in 0 s"}
 
 
 def test_a_worker_that_overruns_is_replaced():

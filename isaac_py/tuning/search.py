@@ -9,6 +9,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from isaac_py.core.launch import Source
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.tuning.agenda import Agenda, Trial
@@ -179,7 +181,8 @@ def measure(
         lab.compilers.prefer(search.sources())
         for each in opening:
             each.result()
-        search.run(threads, later, progress)
+        with threadpool_limits(1):  # BLAS's idle threads spin, on cores that others need
+            search.run(threads, later, progress)
         if job.device.kind == "cpu":
             lab.compilers.rest()
     finally:

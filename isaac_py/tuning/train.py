@@ -74,7 +74,9 @@ class Learner:
         if start and network:
             self._copy(network, [kernel.name for kernel in start.kernels])
             self._anchor = self._state[0].copy()
-            self._anchor_shapes = start.header.get("shapes", 0) / (4 if start.stale else 1)
+            # What it learnt counts for less where its kernels have changed, or cannot run.
+            left = len(start.kernels) / len(start.header.get("kernels", start.kernels))
+            self._anchor_shapes = start.header.get("shapes", 0) * left**2 / (1 + 3 * start.stale)
 
     def _copy(self, network: Network, names: Sequence[str]) -> None:
         """Takes over its predictions. Kernels that it lacks get those of their relatives."""
