@@ -51,7 +51,8 @@ def test_bad_candidates_are_recorded_and_the_tune_goes_on():
     assert set(store.rows()["kernel"]) == {"double flaw=0 run=64", "double flaw=0 run=4096"}
 
 
-def test_a_compile_that_overruns_is_recorded():
+def test_a_compile_that_overruns_is_recorded(tmp_path, monkeypatch):
+    monkeypatch.setenv("ISAAC_HOME", str(tmp_path / "cold"))
     job = Job(Toy(), working_devices()[0], "float32")
     with (
         Lab(job.device, compile_timeout_s=0) as lab,
