@@ -110,7 +110,7 @@ class Cpu(CpuFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(0, 96, 128, 6), (0, 8, 16, 6)]
+        return [(0, 96, 128, 6), (1, 96, 128, 6), (0, 8, 16, 6)]
 
     @cached_property
     def _panel(self) -> tuple[int, int]:
@@ -143,7 +143,14 @@ class Cpu(CpuFamily):
         return {"in_result": self.in_result, **registers, **memory}
 
     def tiling(self) -> Tiling:
-        return self.tiling_with(rate=self.rate, efficiency=0.9 if self.in_result else 0.8)
+        # Blocks fit the problem, so the estimate counts pairs of register tiles. That also charges
+        # for packing an operand that is hardly reused.
+        rows, cols = self._panel
+        rows, cols = (rows, 2 * cols) if self.holds_a else (2 * rows, cols)
+        efficiency = (0.9 + 0.04 * self.holds_a) * (1 if self.in_result else 0.9)
+        passes = (1 + self.holds_a / 2) * (1 if self.in_result else 2)
+        finish_bytes = passes * rows * cols * ITEMSIZE[accumulator(self.dtype)]
+        return Tiling((1, rows, cols, 4), 8.0 * rows * cols, 0, finish_bytes, self.rate, efficiency)
 
     def _step(self, k_share: int) -> int:
         """Steps of K are equally deep, since a short one would cost as much to add up."""
@@ -183,7 +190,7 @@ class CpuStreamed(Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(0, 184, 128 if dtype == "float64" else 256, 6)]
+        return [(0, 184, 128 if dtype == "float64" else 256, 6), (1, 184, 128, 6)]
 
     def accepts(self, problem: Gemm) -> bool:
         # `c` may be the result itself, which the running sums would overwrite.
