@@ -12,6 +12,7 @@ from isaac_py.backends import host_memory
 from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
+from isaac_py.ops import find_op
 from isaac_py.ops.gemm.cpu import CpuStreamed
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
@@ -123,3 +124,15 @@ def test_a_pyopencl_result_comes_from_the_first_arrays_allocator():
         result = isaac.elementwise("2 * x", x=x)
         assert result.allocator is x.allocator
         assert (bench.to_numpy(result) == 2 * bench.to_numpy(x)).all()
+
+
+@needs_cpu
+@pytest.mark.parametrize("op", ["gemm", "xnor", "layer_norm", "reduce", "elementwise"])
+def test_vectors_of_other_cpus_give_right_answers(op):
+    """Arm's 16 bytes and AVX-512's 64, which this CPU's compiler splits or joins."""
+    op = find_op(op)
+    for vector_bytes in 16, 64:
+        device = replace(CPUS[0], vector_bytes=vector_bytes, has_avx2=False)
+        job = tasks.Job(op, device, "float32" if "float32" in op.dtypes else op.dtypes[0])
+        for kernel in {each.family: each for each in op.starters(*job[1:])}.values():
+            assert tasks.verify(job, kernel.name, narrow=True) is None, kernel.name

@@ -57,8 +57,14 @@ def ceilings(device: Device) -> Ceilings:
     return Ceilings(entry["launch_us"], bytes_per_us, rates, bool(listed), shares)
 
 
+def _cpus() -> list[tuple[str, dict[str, Any]]]:
+    return list(_catalogue()["cpus"].items())
+
+
 def shipped_folder(device: Device) -> str | None:
     """The folder of models/ that was tuned on this device or on its twin."""
+    if device.kind == "cpu":
+        return next((name for name, cpu in _cpus() if cpu["key"] == device.key), None)
     entry = _entry(device) or {}
     if entry.get("units") != device.units:
         return None
@@ -68,4 +74,7 @@ def shipped_folder(device: Device) -> str | None:
 
 def nearest_folders(device: Device) -> list[str]:
     """Folders of models/ that may stand in for this device's own, best first."""
+    if device.kind == "cpu":
+        alike = (each for each in _cpus() if each[1]["vector_bytes"] == device.vector_bytes)
+        return [name for name, cpu in alike if device.units in cpu["threads"]]
     return list(_catalogue()["nearest"].get(f"{device.backend}-{device.kind}", ()))

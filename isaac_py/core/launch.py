@@ -63,6 +63,7 @@ class Launch(NamedTuple):
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
     cluster: int = 1
     tensor_maps: tuple[TensorMap | None, ...] = ()  # None for one that this launch does not use
+    serial: bool = False  # too brief to be worth waking a CPU's other threads
 
 
 @dataclass(slots=True)

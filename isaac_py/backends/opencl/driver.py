@@ -139,7 +139,7 @@ class OpenClDriver(Driver):
         grid = (launch.blocks * launch.threads,), (launch.threads,)
         if self.device.host_memory:
             # PyOpenCL holds the GIL as it enqueues. That is brief, since long work is many blocks.
-            inline = launch.blocks == 1 and self._inline_queue
+            inline = (launch.blocks == 1 or launch.serial) and self._inline_queue
             return _HostLaunch(kernel, lock, pack, slots, sizes, grid, inline or None)
         pick, count = itemgetter(*slots, -1), len(launch.pointers)
         enqueue, set_bytes = cl.enqueue_nd_range_kernel, kernel._set_arg_buf

@@ -1,16 +1,16 @@
 """Packed panels and a vector register tile, for OpenCL on CPUs."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
-from isaac_py.core.launch import Schedule, Signature
+from isaac_py.core.launch import Schedule, Signature, Source
 from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, runs_dtype
 from isaac_py.ops.gemm.problem import Gemm, result_dtype
@@ -20,7 +20,8 @@ _RUN = 8  # of K, as in gemm/cpu_pack.h
 _STRIP_BYTES = 192  # across, so that little of each cache line is fetched twice
 # A longer block would save next to nothing, and could keep the other threads waiting.
 _LONG_BLOCK_PRODUCTS, _LONG_BLOCK_LINES = 1 << 27, 1536
-_CACHED_SHARE = 0.5  # of the time to fetch a value that is not hidden
+_UNHIDDEN_SHARE = 0.5  # of the time to fetch a value
+_BLOCK_US, _LONGEST_SERIAL_US = 0.1, 100.0
 _COMBINING_US = 0.004  # for each element of a result whose K is split
 
 
@@ -33,6 +34,14 @@ def _registers(device: Device) -> int:
 def _factorings(count: int) -> list[tuple[int, int, int]]:
     divisors = [each for each in range(1, count + 1) if count % each == 0]
     return [(i, j, count // (i * j)) for i in divisors for j in divisors if count % (i * j) == 0]
+
+
+class Deal(NamedTuple):
+    """How a problem is dealt to the threads."""
+
+    tile: tuple[int, int, int]
+    split: int
+    serial: bool
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,12 @@ class CpuFamily(GemmFamily):
     def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
         """The largest block that cuts each side of the result into a multiple of its parts."""
 
-    def deal(self, problem: Gemm) -> tuple[tuple[int, int, int], int]:
-        """The tile and the split that should finish soonest."""
+    def _ways(self, problem: Gemm) -> Iterator[tuple[float, Deal]]:
+        """Each with the microseconds that it should take."""
         m, n, k, units = problem.m, problem.n, problem.k or 1, self.device.units
         peaks = ceilings(self.device)
         product_us = 2 * units / peaks.peak(self.rate)
-        value_us = _CACHED_SHARE * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
-        ways = []
+        value_us = _UNHIDDEN_SHARE * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
         for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units)]:
             if split > 1 and 2 * split * m * n > (m + n) * k:
                 continue
@@ -70,11 +78,24 @@ class CpuFamily(GemmFamily):
             rows, cols = self.fitted(problem, parts_m, parts_n, k_share)
             blocks = problem.batches * split * ceil_div(m, rows) * ceil_div(n, cols)
             block_us = k_share * (rows * cols * product_us + (rows + cols) * value_us)
-            us = (block_us + rows * cols * value_us) * ceil_div(blocks, units)
-            us += peaks.launch_us * ((blocks > 1) + (split > 1))
-            us += (split > 1) * problem.batches * m * n * _COMBINING_US
-            ways.append((us, (rows, cols, _RUN), split))
-        return min(ways)[1:]
+            block_us += rows * cols * value_us + _BLOCK_US
+            us = block_us * ceil_div(blocks, units) + peaks.launch_us * (blocks > 1)
+            if split > 1:
+                us += peaks.launch_us + problem.batches * m * n * _COMBINING_US
+            elif block_us * blocks < min(us, _LONGEST_SERIAL_US):
+                yield block_us * blocks, Deal((rows, cols, _RUN), 1, True)
+            yield us, Deal((rows, cols, _RUN), split, False)
+
+    def deal(self, problem: Gemm) -> Deal:
+        return min(self._ways(problem))[1]
+
+    def enqueue_deal(
+        self, problem: Gemm, deal: Deal, schedule: Schedule, source: Source, *sizes: int
+    ) -> None:
+        extras = Extras(sizes=sizes)
+        self.enqueue_tiles(problem, deal.split, schedule, source, extras=extras, tile=deal.tile)
+        if deal.serial:
+            schedule.launches[-1] = schedule.launches[-1]._replace(serial=True)
 
 
 def even_part(extent: int, unit: int, parts: int, most: int) -> int:
@@ -168,10 +189,10 @@ class Cpu(CpuFamily):
         return (held, streamed) if self.holds_a else (streamed, held)
 
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
-        tile, split = self.deal(problem)
+        deal = self.deal(problem)
         source = self.source(problem.a_k_major, problem.b_k_major, _STEP)
-        extras = Extras(sizes=(self._step(ceil_div(problem.k or 1, split)),))
-        self.enqueue_tiles(problem, split, schedule, source, extras=extras, tile=tile)
+        step = self._step(ceil_div(problem.k or 1, deal.split))
+        self.enqueue_deal(problem, deal, schedule, source, step)
 
 
 @dataclass(frozen=True)

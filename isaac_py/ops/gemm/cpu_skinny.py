@@ -67,7 +67,6 @@ class CpuSkinny(CpuFamily):
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
         if self.swap:
             problem = problem.transposed()
-        tile, split = self.deal(problem)
-        self.enqueue_tiles(
-            problem, split, schedule, self.source(True, problem.b_k_major), tile=tile
+        self.enqueue_deal(
+            problem, self.deal(problem), schedule, self.source(True, problem.b_k_major)
         )

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
-from isaac_py.core.launch import Schedule
+from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div
 from isaac_py.ops.xnor.base import COMBINE, XnorFamily
 from isaac_py.ops.xnor.packing import lanes_of
@@ -16,7 +17,25 @@ _MAX_LOOKUP_SHARE = 128_000  # signs, whose lookups add up to less than 2**16
 
 
 @dataclass(frozen=True)
-class Cpu(XnorFamily):
+class CpuFamily(XnorFamily):
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        return {"lanes": lanes_of(self.device)}
+
+    def launch(
+        self, problem: Xnor, pieces: int, pointers: tuple[int, ...], sizes: tuple[int, ...]
+    ) -> Launch:
+        peaks = ceilings(self.device)
+        alone_us = problem.flops / peaks.peak("int1") + problem.nbytes / peaks.bytes_per_us
+        serial = alone_us * self.device.units < peaks.launch_us
+        return super().launch(problem, pieces, pointers, sizes)._replace(serial=serial)
+
+
+@dataclass(frozen=True)
+class Cpu(CpuFamily):
     """Vector population counts on transposed panels. It takes every problem."""
 
     lanes: int
@@ -53,10 +72,6 @@ class Cpu(XnorFamily):
     def tile(self) -> tuple[int, int, int]:
         return self.block_rows, self.block_cols, 4096
 
-    @property
-    def threads(self) -> int:
-        return 1
-
     def valid(self) -> bool:
         rows, cols, depth = self.tile
         panel = self.register_vectors * self.lanes
@@ -79,7 +94,7 @@ class Cpu(XnorFamily):
 
 
 @dataclass(frozen=True)
-class CpuLookup(XnorFamily):
+class CpuLookup(CpuFamily):
     """Byte shuffles as table lookups, for x86."""
 
     register_pairs: int
@@ -109,10 +124,6 @@ class CpuLookup(XnorFamily):
     def tile(self) -> tuple[int, int, int]:
         return self.block_rows, self.block_cols, _LOOKUP_STEP
 
-    @property
-    def threads(self) -> int:
-        return 1
-
     def valid(self) -> bool:
         rows, cols, depth = self.tile
         panel = self.register_vectors * self.device.vector_bytes
@@ -122,9 +133,6 @@ class CpuLookup(XnorFamily):
 
     def accepts(self, problem: Xnor) -> bool:
         return not problem.window
-
-    def derived(self, problem: Xnor) -> dict[str, int]:
-        return {"lanes": lanes_of(self.device)}
 
     def tiling(self) -> Tiling:
         rows, cols, _ = self.tile
@@ -138,7 +146,7 @@ class CpuLookup(XnorFamily):
 
 
 @dataclass(frozen=True)
-class CpuSkinny(XnorFamily):
+class CpuSkinny(CpuFamily):
     """Inner products along K, with nothing transposed."""
 
     register_rows: int
@@ -162,18 +170,11 @@ class CpuSkinny(XnorFamily):
     def tile(self) -> tuple[int, int, int]:
         return self.block_rows, self.block_cols, 512
 
-    @property
-    def threads(self) -> int:
-        return 1
-
     def valid(self) -> bool:
         return tuple(self.parameters.values()) in self.starters(self.device, self.dtype)
 
     def accepts(self, problem: Xnor) -> bool:
         return not problem.window
-
-    def derived(self, problem: Xnor) -> dict[str, int]:
-        return {"lanes": lanes_of(self.device)}
 
     def tiling(self) -> Tiling:
         # Blocks stop at the edges of the problem, so the estimate counts register tiles.
