@@ -90,11 +90,10 @@ def repeated_on_tensors() -> None:
         lambda: backward(y, x, (128,), mean, rstd, w, bias, wanted),
     )
     race("axpy", lambda: axpy(1e-3, x, y), "Tensor.add_", lambda: y.add_(x, alpha=1e-3))
+    text, apply = "alpha * x + y", isaac.elementwise
+    race("elementwise", lambda: apply(text, alpha=2.0, x=x, y=y), "2 * x + y", lambda: 2.0 * x + y)
     race(
-        "elementwise",
-        lambda: isaac.elementwise("alpha * x + y", alpha=2.0, x=x, y=y),
-        "torch.add",
-        lambda: torch.add(y, x, alpha=2.0),
+        "", lambda: apply(text, alpha=2.0, x=x, y=y), "torch.add", lambda: torch.add(y, x, alpha=2)
     )
     race(
         "xnor_matmul, packed",

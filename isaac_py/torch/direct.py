@@ -13,10 +13,12 @@ from torch.autograd import forward_ad
 
 import isaac_py as isaac
 from isaac_py.core.dtypes import FLOATS
+from isaac_py.core.operand import Operand
 from isaac_py.runtime.dispatch import operation, request_of
 from isaac_py.runtime.planner import Planner, Recipe, Request
 
 FLOAT_DTYPES = frozenset(getattr(torch, name) for name in FLOATS)
+_FLOATS_OF_BOTH = FLOAT_DTYPES.union(FLOATS)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 _compiling, _grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
@@ -56,9 +58,10 @@ def unobserved(tensors: Sequence[Tensor]) -> bool:
 
 def check_dtypes(**arrays: Any) -> None:
     """Takes tensors or operands, which must share one float dtype."""
-    found = {n: str(x.dtype).removeprefix("torch.") for n, x in arrays.items() if x is not None}
-    if len(dtypes := set(found.values())) > 1 or not dtypes <= set(FLOATS):
-        listed = ", ".join(f"{name} is {dtype}" for name, dtype in found.items())
+    dtypes = {x.dtype for x in arrays.values() if x is not None}
+    if len(dtypes) > 1 or not dtypes <= _FLOATS_OF_BOTH:
+        found = [f"{name} is {x.dtype}" for name, x in arrays.items() if x is not None]
+        listed = ", ".join(found).replace("torch.", "")
         raise TypeError(f"{listed}; convert them to one of {', '.join(FLOATS)}")
 
 
@@ -90,6 +93,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return isaac.matmul(a, b)
 
 
+def _as_rows(x: Operand) -> Operand:
+    """A dense batch as one matrix, which is quicker to plan for. Anything else stays as it is."""
+    dtype, shape, strides, misalignment = x
+    if len(shape) != 3 or (shape[0] != 1 and strides[0] != shape[1] * strides[1]):
+        return x
+    return Operand(dtype, (shape[0] * shape[1], shape[2]), strides[1:], misalignment)
+
+
 @cache
 def _linear_recipe(has_bias: bool, activation: str | None, inputs_first: bool) -> Recipe:
     product = request_of(isaac.gemm)(0, 0, bias=0 if has_bias else None, activation=activation)[0]
@@ -97,10 +108,14 @@ def _linear_recipe(has_bias: bool, activation: str | None, inputs_first: bool) -
     # Checking and transposing here, once a shape, spares every repeated call both.
     def prepare(planner: Planner, options: None) -> None:
         x, weight, *bias = planner.inputs
-        flipped = weight._replace(shape=weight.shape[::-1], strides=weight.strides[::-1])
+        flipped = Operand(
+            weight.dtype, weight.shape[::-1], weight.strides[::-1], weight.misalignment
+        )
         check_linear(x, flipped if inputs_first else weight, *bias)
-        planner.inputs[1] = weight if inputs_first else flipped
+        planner.inputs[1] = matrix = weight if inputs_first else flipped
+        planner.inputs[0] = _as_rows(x)
         product.prepare(planner, product.options)
+        planner.results[0] = Operand.dense(x.dtype, (*x.shape[:-1], matrix.shape[1]))
 
     return Recipe(prepare, ("x", "weight", "bias")[: 2 + has_bias])
 

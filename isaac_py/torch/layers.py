@@ -143,11 +143,18 @@ def _activated(layer: nn.Module, function: Any, x: Tensor) -> Tensor:
     return function(layer(x))
 
 
+def _dropped(layer: nn.Module, dropout: nn.Module, x: Tensor) -> Tensor:
+    """`dropout(layer(x))`. Calling an idle dropout costs the host as much as a launch."""
+    y = layer(x)
+    idle = type(dropout) is nn.Dropout and not (dropout.training or _watched(dropout))
+    return y if idle else dropout(y)
+
+
 class GPT2MLP(nn.Module):
     does = "activation fused into the product"
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        return self.dropout(self.c_proj(_activated(self.c_fc, self.act, hidden_states)))
+        return _dropped(self.c_proj, self.dropout, _activated(self.c_fc, self.act, hidden_states))
 
 
 class BertIntermediate(nn.Module):
@@ -161,7 +168,7 @@ class BertOutput(nn.Module):
     does = "residual fused into the norm"
 
     def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
-        x, norm = self.dropout(self.dense(hidden_states)), self.LayerNorm
+        x, norm = _dropped(self.dense, self.dropout, hidden_states), self.LayerNorm
         if isinstance(norm, LayerNorm) and not _watched(norm):
             return norm.of_sum(x, input_tensor)
         return norm(x + input_tensor)
