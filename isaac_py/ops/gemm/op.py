@@ -17,6 +17,7 @@ from isaac_py.ops.gemm.direct import Direct
 from isaac_py.ops.gemm.dmma import Dmma
 from isaac_py.ops.gemm.mma import Mma
 from isaac_py.ops.gemm.problem import result_dtype
+from isaac_py.ops.gemm.quads import Quads
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.gemm.shapes import as_gemm
 from isaac_py.ops.gemm.tiled import Tiled
@@ -40,7 +41,7 @@ def _stored(dtype: str, batch: tuple[int, ...], rows: int, cols: int, order: str
 class GemmOp(Op):
     name = "gemm"
     dtypes = (*FLOATS, "int8")
-    families = (Tiled, Cpu, CpuStreamed, CpuSkinny, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
+    families = (Tiled, Quads, Cpu, CpuStreamed, CpuSkinny, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str, fused: bool = False) -> Case:
