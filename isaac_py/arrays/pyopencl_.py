@@ -15,6 +15,8 @@ from isaac_py.backends.opencl.driver import BufferPointer
 from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.operand import Operand
 
+_NO_MEMORY = object()
+
 
 def _pointer(array: Any) -> BufferPointer:
     buffer = array.base_data
@@ -36,7 +38,7 @@ class PyOpenCL(Library):
     tracks_new_arrays = True
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[BufferPointer]]:
-        key = tuple((x.queue, x.shape, x.strides, x.dtype, x.offset & 15) for x in arrays)
+        key = tuple([(x.queue, x.shape, x.strides, x.dtype, x.offset & 15) for x in arrays])
         return (key, arrays[0].allocator), [_pointer(array) for array in arrays]
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
@@ -50,10 +52,12 @@ class PyOpenCL(Library):
         return operand, Place("opencl", queue)
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, BufferPointer]]:
-        queue, source, dtype = like.queue, like.allocator, numpy_dtype(result.dtype)
+        # Copying an array's description is ten times faster than PyOpenCL's checks of a new one.
+        layout = like.queue, result.shape, numpy_dtype(result.dtype)
+        blank = pyopencl.array.Array(*layout, allocator=like.allocator, data=_NO_MEMORY)
 
         def allocate() -> tuple[Any, BufferPointer]:
-            array = pyopencl.array.empty(queue, result.shape, dtype, allocator=source)
+            array = blank._new_with_changes(None, 0)
             return array, BufferPointer(array.base_data)
 
         return allocate
@@ -71,8 +75,9 @@ class PyOpenCL(Library):
     @staticmethod
     def before_launch(arrays: Sequence[Any]) -> None:
         """An array may still be being written on a queue that it had earlier."""
-        if events := [event for array in arrays for event in array.events]:
-            cl.enqueue_barrier(arrays[0].queue, wait_for=events)
+        queue = arrays[0].queue
+        if events := [each for x in arrays for each in x.events if each.command_queue != queue]:
+            cl.enqueue_barrier(queue, wait_for=events)
 
     @staticmethod
     def after_write(arrays: Sequence[Any]) -> None:

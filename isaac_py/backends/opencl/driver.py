@@ -29,7 +29,7 @@ from isaac_py.core.launch import Launch, Schedule, Source
 _THREAD_LOCAL_EXECUTION = 1 << 31  # the queue property of cl_intel_exec_by_local_thread
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class BufferPointer:
     buffer: Any
     offset: int = 0
@@ -142,15 +142,16 @@ class OpenClDriver(Driver):
             inline = (launch.blocks == 1 or launch.serial) and self._inline_queue
             return _HostLaunch(kernel, lock, pack, slots, sizes, grid, inline or None)
         pick, count = itemgetter(*slots, -1), len(launch.pointers)
-        enqueue, set_bytes = cl.enqueue_nd_range_kernel, kernel._set_arg_buf
+        enqueue = cl.enqueue_nd_range_kernel
+        set_bytes, set_buffer = kernel._set_arg_buf, kernel.set_arg
 
         def run_on_buffers(values: list[Any]) -> None:
             picked = pick(values)
             pointers = picked[:count]
             with lock:
-                set_bytes(0, pack(*(each.offset for each in pointers), *picked[count:-1], sizes))
+                set_bytes(0, pack(*[each.offset for each in pointers], *picked[count:-1], sizes))
                 for index, pointer in enumerate(pointers, 1):
-                    kernel.set_arg(index, pointer.buffer)
+                    set_buffer(index, pointer.buffer)
                 enqueue(values[-1], kernel, *grid)
 
         return run_on_buffers

@@ -86,7 +86,9 @@ class Quads(GemmFamily):
 
     def tiling(self) -> Tiling:
         # OpenCL tells only what one block may have of a unit's local memory.
-        resident = resident_blocks(self.device, self.threads, self._shared_bytes // 4, self._registers)
+        resident = resident_blocks(
+            self.device, self.threads, self._shared_bytes // 4, self._registers
+        )
         sums = 16 * self.quads_m * self.quads_n
         return self.tiling_with(
             rate="fma64" if self.dtype == "float64" else "fma",
