@@ -46,7 +46,7 @@ class Cpu(NormFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(16, 1 << 15)]
+        return [(max(native_lanes(device, dtype), 8), 1 << 15)]
 
     def tiling(self) -> Tiling:
         return self.tiling_of(self.block_elements, 1, 1, _BLOCK_OVERHEAD_BYTES)

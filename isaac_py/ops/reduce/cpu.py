@@ -80,7 +80,7 @@ class CpuColumns(_Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), 8, GRAINS_KB[1])]
+        return [(native_lanes(device, dtype), 8, GRAINS_KB[0])]
 
     def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
         columns = problem.walk.kept.sizes[-1]
@@ -98,7 +98,7 @@ class CpuShortRows(CpuColumns):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), 4, GRAINS_KB[1])]
+        return [(native_lanes(device, dtype), 4, GRAINS_KB[0])]
 
     def accepts(self, problem: Reduction) -> bool:
         return problem.along_rows and problem.walk.length <= _LONGEST_SHORT_ROW
@@ -114,7 +114,7 @@ class CpuRows(_Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), batch, GRAINS_KB[1]) for batch in (4, 8)]
+        return [(native_lanes(device, dtype), batch, GRAINS_KB[0]) for batch in (4, 8)]
 
     def accepts(self, problem: Reduction) -> bool:
         return problem.along_rows

@@ -65,7 +65,7 @@ class Cpu(CpuFamily):
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         lanes = lanes_of(device)
         blocks = (32, 32), (128, 32), (32, 256), (128, 256)
-        registers = [(1, 1, 4), (4, 1, 1)][: 1 + (lanes == 16)]
+        registers = (4, 1, 1) if lanes == 16 else (1, 1, 4), (4, 2, 0)
         return [(lanes, *each, *block) for each in registers for block in blocks]
 
     @property
