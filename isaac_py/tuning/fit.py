@@ -63,7 +63,8 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     held_out = wide.loc[[shape for shape in wide.index if is_held_out(shape)]]
     if len(held_out) in (0, len(wide)):
         held_out = wide.iloc[:1]
-    learnt = learn_model(job, table.drop(held_out.index), wide.columns, incumbent, deadline)
+    training = table.drop(held_out.index)
+    learnt = learn_model(job, training, wide.columns, incumbent, deadline)
     kernels, fallback = learnt.kernels, learnt.fallback
 
     held_out = _finished(held_out, rows, kernels)
@@ -95,7 +96,7 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
         "dtype": dtype,
         "device": asdict(device),
         "revisions": op.revisions(),
-        "shapes": max(len(table), incumbent.header.get("shapes", 0) if incumbent else 0),
+        "shapes": max(len(training), incumbent.header.get("shapes", 0) if incumbent else 0),
         "kept_previous": kept_previous,
         "score": score._asdict(),
     }

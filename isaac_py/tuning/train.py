@@ -18,8 +18,8 @@ HIDDEN = (64, 24)
 STEP_SIZE = 8e-3
 _SHAPES, _EACH = 32, 12  # in a batch
 _WARM_UP_STEPS = 60
-# The fewer the shapes, the harder weights are drawn back: to zero, or else to the model in use,
-# and then up to so many times harder where that has learnt from more shapes.
+# The fewer the shapes, the harder weights are drawn back: to zero, or to the model in use if it
+# has learnt from other timings, and then up to so many times harder.
 _DECAY_SHAPES, _MOST_DECAY, _MOST_ANCHORING = 500, 1.5, 16
 _OWN_SCALE = 0.5  # slows what a kernel learns alone, beside what it learns with its relatives
 # The loss has three parts: errors between the kernels of a shape, which beyond this size count
@@ -51,6 +51,16 @@ def _loss_slopes(errors: np.ndarray, regrets: np.ndarray) -> np.ndarray:
     return flat
 
 
+def _experience(model: Model) -> tuple[float, bool]:
+    """How many shapes it has learnt from, of which fewer count where its kernels have changed or
+    cannot run; and whether today's timings may be among those."""
+    header, kernel = model.header, model.kernels[0]
+    left = len(model.kernels) / len(header.get("kernels", model.kernels))
+    made_for = header.get("device", {}).get("name"), header.get("dtype")
+    same = made_for == (kernel.device.name, kernel.dtype) and not model.stale
+    return header.get("shapes", 0) * left**2 / (1 + model.stale), same
+
+
 class Learner:
     """A network over all the kernels of `examples`, and Adam's state."""
 
@@ -70,13 +80,11 @@ class Learner:
         spreads = inputs**-0.5, 0.2, 0, first**-0.5, 0, 0.005, 0
         for array, spread in zip(self._weights, spreads, strict=True):
             array[...] = self._rng.normal(0, spread, array.shape)
-        self._anchor: np.ndarray | None = None
+        self._start_shapes, self._start_overlaps = 0.0, False
         if start and network:
             self._copy(network, [kernel.name for kernel in start.kernels])
-            self._anchor = self._state[0].copy()
-            # What it learnt counts for less where its kernels have changed, or cannot run.
-            left = len(start.kernels) / len(start.header.get("kernels", start.kernels))
-            self._anchor_shapes = start.header.get("shapes", 0) * left**2 / (1 + 3 * start.stale)
+            self._start_shapes, self._start_overlaps = _experience(start)
+        self._start = self._state[0].copy()
 
     def _copy(self, network: Network, names: Sequence[str]) -> None:
         """Takes over its predictions. Kernels that it lacks get those of their relatives."""
@@ -136,12 +144,13 @@ class Learner:
         np.divide(mean, slopes, slopes)
         slopes *= size * math.sqrt(1 - 0.99**self.steps)  # the moments' scales, 10 and 100, cancel
         weights -= slopes
-        decay = _DECAY_SHAPES / len(self._examples)
-        if self._anchor is None:
-            weights *= 1 - size * min(decay, _MOST_DECAY)
+        shapes = len(self._examples)
+        decay, unseen = _DECAY_SHAPES / shapes, self._start_shapes - shapes * self._start_overlaps
+        if unseen > 0:
+            decay *= min(1 + 3 * unseen / shapes, _MOST_ANCHORING)
+            weights += min(size * decay, 0.5) * (self._start - weights)
         else:
-            decay *= min(1 + 3 * self._anchor_shapes / len(self._examples), _MOST_ANCHORING)
-            weights += min(size * decay, 0.5) * (self._anchor - weights)
+            weights *= 1 - size * min(decay, _MOST_DECAY)
         if self.steps % 128 == 0:
             drop_negligible(self._state)
 
