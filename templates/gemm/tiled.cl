@@ -76,12 +76,18 @@ KERNEL(THREADS, RESIDENT) {
 
     // One row of each thread at a time passes through shared memory, so that stores coalesce and
     // the epilogue is compiled once.
+    const bool plain = !args->partial_pitch && !is_fused(args);
+    const int own_col = THREAD_ID % TILE_N;
+    GLOBAL OUTPUT* out = &ELEMENT(OUTPUT, out, place, place.row, place.col + own_col);
     ROLLED for (int turn = 0; turn < THREAD_ROWS; ++turn) {
         UNROLLED for (int i = 0; i < THREAD_ROWS; ++i)
             UNROLLED for (int j = 0; j < THREAD_COLS; ++j)
                 if (i == turn) shared[thread_m * TILE_N + OWNED(THREAD_COLS, THREADS_N, thread_n, j)] = sums[i][j];
         BARRIER();
-        ROLLED for (int index = THREAD_ID; index < THREADS_M * TILE_N; index += THREADS) {
+        if (plain) UNROLLED for (int i = 0; i < THREAD_COLS; ++i) {
+            const int index = THREAD_ID + i * THREADS, row = OWNED(THREAD_ROWS, THREADS_M, (u32)index / TILE_N, turn);
+            if (row < rows && own_col < cols) out[row * args->out_row] = NARROW(OUTPUT, (ACC)args->alpha * shared[index]);
+        } else ROLLED for (int index = THREAD_ID; index < THREADS_M * TILE_N; index += THREADS) {
             const int row = OWNED(THREAD_ROWS, THREADS_M, index / TILE_N, turn), col = index % TILE_N;
             if (row < rows && col < cols) deliver(args, place, place.row + row, place.col + col, shared[index]);
         }
