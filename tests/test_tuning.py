@@ -18,7 +18,7 @@ from isaac_py import IsaacWarning
 from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
-from isaac_py.predictor.model import FORMAT
+from isaac_py.predictor.model import FORMAT, Model
 from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
 from isaac_py.tuning.learn import learn_model
@@ -161,6 +161,16 @@ def test_a_worse_fit_keeps_the_previous_predictions(fitted):
         hasty = fit(JOB, rows, fitted, 600)
     assert hasty.header["kept_previous"]
     assert hasty.network is fitted.network
+
+
+@pytest.mark.parametrize("had_its_chance", [True, False])
+def test_an_untimed_model_is_replaced_only_if_it_had_its_chance(had_its_chance):
+    rows, kernel = invented_timings(60), OP.starters(*JOB[1:])[0]
+    own = rows["kernel"] == kernel.name
+    rows = rows.assign(us=rows["us"].mask(own)) if had_its_chance else rows[~own]
+    with steps(200):
+        model = fit(JOB, rows, Model([kernel], None, kernel), 600)
+    assert model.header["kept_previous"] != had_its_chance
 
 
 def rewrite(path, **changes):

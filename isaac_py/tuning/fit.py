@@ -68,8 +68,11 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     kernels, fallback = learnt.kernels, learnt.fallback
 
     held_out = _finished(held_out, rows, kernels)
-    # A pick that was too hopeless to time counts as the slowest that was timed.
+    # A kernel that was too hopeless to time counts as the slowest that was timed.
     slowest = held_out.max(axis=1)
+    own_rows = rows[rows["shape"].isin(held_out.index)]
+    hopeless = own_rows.assign(us=own_rows["shape"].map(slowest).astype(float))
+    held_out = held_out.combine_first(hopeless.pivot(index="shape", columns="kernel", values="us"))
     single_times = held_out.apply(lambda times: times.fillna(slowest))
     # Half of the held-out shapes choose among models, and the other half score the choice.
     judging, scoring = held_out.index[::2], held_out.index[len(held_out) > 1 :: 2]

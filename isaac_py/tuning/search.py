@@ -31,6 +31,7 @@ _CPU_SCREENING = 0.12  # for timing, between its two spells of compiling
 _MOST_VERIFYING, _CPU_LEARNING = 0.4, 0.1
 _REFRESH_S, _SLICE_S = 0.2, 0.015
 _QUEUED_ON_A_GPU = 12
+_TOO_LATE = "the time ran out"
 
 
 class _Search:
@@ -97,11 +98,17 @@ class _Search:
         trial = None if in_time or not timing else self._next_trial()
         if not trial and True not in self._ran_out and (step := self._roster.take()):
             self._verifying += 1
-            return partial(lab.verify, job, *step), partial(self._verified, *step)
+            return partial(self._verify, *step), partial(self._verified, *step)
         if trial := trial or (self._next_trial() if timing else None):
             arguments = job, trial.shape, trial.entries, self._reject_later, 1, trial.is_new
             return partial(lab.time_entries, *arguments), partial(self._timed, trial)
         return None
+
+    def _verify(self, name: str, narrow: bool) -> str | None:
+        """Faulty kernels are slow to verify, so the time may run out while this is queued."""
+        if self._elapsed() > 1 and self._roster.pools[False].any():
+            return _TOO_LATE
+        return self._lab.verify(self._job, name, narrow)
 
     def _reject_later(self, name: str, why: str) -> None:
         self._rejections.append((name, why))
@@ -114,10 +121,10 @@ class _Search:
     def _verified(self, name: str, narrow: bool, fault: str | None) -> None:
         self._verifying -= 1
         self._charge("verifying")
-        if fault:
-            self._roster.reject(name, fault)
-        else:
+        if fault is None:
             self._roster.admit(name, narrow)
+        elif fault != _TOO_LATE:
+            self._roster.reject(name, fault)
 
     def _timed(self, trial: Trial, timings: list[Timing]) -> None:
         self._charge("timing")
