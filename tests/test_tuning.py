@@ -186,7 +186,7 @@ def test_a_model_outlives_edits(fitted):
     rewrite(path, kernels=["gone tile=1", *(kernel.name for kernel in fitted.kernels[1:])])
     forget_models()
     assert find_model(*JOB).stale
-    assert list(find_model(*JOB).kernels) == list(fitted.kernels[1:])
+    assert set(find_model(*JOB).kernels) == {*fitted.kernels[1:], *OP.starters(*JOB[1:])}
 
 
 @pytest.mark.parametrize(

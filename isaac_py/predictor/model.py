@@ -33,6 +33,16 @@ def _estimates(table: np.ndarray) -> np.ndarray:
     return np.array(table[0])
 
 
+def _closest(kernel: Kernel, others: Sequence[Kernel]) -> int:
+    def distance(other: Kernel) -> float:
+        if other.family != kernel.family:
+            return math.inf
+        pairs = zip(kernel.parameters.values(), other.parameters.values(), strict=True)
+        return sum(abs(a - b) / (abs(a) + abs(b) or 1) for a, b in pairs)
+
+    return min(range(len(others)), key=lambda index: distance(others[index]))
+
+
 @dataclass
 class Model:
     kernels: Sequence[Kernel]
@@ -114,7 +124,7 @@ class Model:
     def load(cls, path: Path, op: Op, device: Device, dtype: str, origin: str) -> "Model | None":
         """None if none of its kernels can run here. A ValueError names a damaged file."""
         header, arrays = read_archive(path, "model", FORMAT)
-        fallback = cls.analytical(op, device, dtype).fallback
+        analytical = cls.analytical(op, device, dtype)
         try:
             if header["op"] != op.name or header["dtype"] not in (dtype, TWIN_DTYPES.get(dtype)):
                 raise ValueError(f"it is for {header['dtype']} {header['op']}")
@@ -127,11 +137,16 @@ class Model:
             stale = any(header["revisions"][k.family] != k.revision() for k in kernels)
             stale |= len(kernels) < len(found) and origin != "nearest"
             kept = [index for index, kernel in enumerate(found) if kernel]
+            if len(kernels) < len(found):
+                # Starters cover the shapes that the lost kernels won, each judged as a relative is.
+                added = [each for each in analytical.kernels if each not in kernels]
+                kept += [kept[_closest(each, kernels)] for each in added]
+                kernels += added
             if arrays and header["format"] == 1:
-                missing = rows_new_in_format_2(len(fallback.tiling().tile))
+                missing = rows_new_in_format_2(len(kernels[0].tiling().tile))
                 arrays["first_weights"] = np.insert(arrays["first_weights"], missing, 0, axis=0)
             network = Network(**arrays).for_kernels(kept) if arrays else None
-            model = cls(kernels, network, fallback, origin, path, stale, header)
+            model = cls(kernels, network, analytical.fallback, origin, path, stale, header)
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise ValueError("its weights are not finite")
             model.choose(op.probes(dtype, narrow=True)[0].problem)

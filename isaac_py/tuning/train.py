@@ -55,7 +55,8 @@ def _experience(model: Model) -> tuple[float, bool]:
     """How many shapes it has learnt from, of which fewer count where its kernels have changed or
     cannot run; and whether today's timings may be among those."""
     header, kernel = model.header, model.kernels[0]
-    left = len(model.kernels) / len(header.get("kernels", model.kernels))
+    names = {each.name for each in model.kernels}
+    left = float(np.mean([name in names for name in header.get("kernels", names)]))
     made_for = header.get("device", {}).get("name"), header.get("dtype")
     same = made_for == (kernel.device.name, kernel.dtype) and not model.stale
     return header.get("shapes", 0) * left**2 / (1 + model.stale), same
