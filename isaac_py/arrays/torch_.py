@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -37,6 +38,17 @@ def _empty_on(index: int) -> Callable[..., Any]:
     )
 
 
+def guard(tensors: Sequence[Any], any_rows: Sequence[bool]) -> Callable[..., bool]:
+    """A test for as many distinct tensors of the same type, dtype, device, autograd state, shape
+    and strides. Of those with `any_rows`, only the rank and the last size are compared."""
+    sizes: list[list[int | None]] = [list(x.shape) for x in tensors]
+    strides: list[list[int | None]] = [list(x.stride()) for x in tensors]
+    for i in compress(range(len(tensors)), any_rows):
+        sizes[i][:-1], strides[i] = [None] * len(sizes[i][:-1]), [None] * len(strides[i])
+    guards = _Guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+    return guards.check  # type: ignore[no-any-return]
+
+
 class PyTorch(Library):
     name = "PyTorch"
     array_type = torch.Tensor
@@ -55,13 +67,9 @@ class PyTorch(Library):
     def write_likeness(
         self, code: FunctionWriter, arrays: dict[str, Any], written: str | None
     ) -> list[str]:
-        tensors = arrays.values()
-        guards = _Guards(
-            *tensors,
-            dynamic_dims_sizes=[list(x.shape) for x in tensors],
-            dynamic_dims_strides=[list(x.stride()) for x in tensors],
-        )
-        conditions = [f"{code.name(guards.check, 'alike')}({', '.join(arrays)})"]
+        tensors = list(arrays.values())
+        alike = guard(tensors, [False] * len(tensors))
+        conditions = [f"{code.name(alike, 'alike')}({', '.join(arrays)})"]
         if any(x.requires_grad for x in tensors):
             conditions.append(f"not {code.name(_grad_enabled, 'grad_enabled')}()")
         return conditions

@@ -22,9 +22,18 @@ FOREIGN_ARRAY = (AttributeError, TypeError, RuntimeError)
 
 Parameters = ParamSpec("Parameters")
 
-_prepared: OrderedDict[Hashable, BoundCall] = OrderedDict()
+_tables: list[OrderedDict[Hashable, Any]] = []
+
+
+def new_table() -> OrderedDict[Hashable, Any]:
+    """One that `remember` keeps within bounds, and `forget_prepared_calls` empties."""
+    _tables.append(OrderedDict())
+    return _tables[-1]
+
+
+_prepared: OrderedDict[Hashable, BoundCall] = new_table()
 # By recipe and the shape of the first array, which is far cheaper to fetch than a call's key.
-_shortcuts: OrderedDict[Hashable, tuple[Shortcut, ...]] = OrderedDict()
+_shortcuts: OrderedDict[Hashable, tuple[Shortcut, ...]] = new_table()
 _inspectors: dict[type, Callable[..., Any]] = {}
 _table_lock = threading.Lock()
 requests: dict[Callable[..., Any], Callable[..., Request]] = {}
@@ -50,7 +59,7 @@ def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameter
     return function
 
 
-def _remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> None:
+def remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> None:
     with _table_lock:
         table[key] = value
         if len(table) > MAX_PREPARED_CALLS:
@@ -70,13 +79,13 @@ def _run_by_key(request: Request) -> Any:
         if key is None or not all(map(is_, usable, arrays)):
             arrays = usable
             key, addresses = _inspectors[type(inputs[0])](arrays)
-        _remember(_prepared, (recipe, key), call)
+        remember(_prepared, (recipe, key), call)
     call.uses += 1
     if call.uses % _REWRITE_INTERVAL == USES_BEFORE_SHORTCUT and (
         shortcut := write_shortcut(call, arrays, len(scalars))
     ):
         hint = recipe, inputs[0].shape
-        _remember(_shortcuts, hint, (shortcut, *_shortcuts.get(hint, ()))[:_SHORTCUTS_A_SHAPE])
+        remember(_shortcuts, hint, (shortcut, *_shortcuts.get(hint, ()))[:_SHORTCUTS_A_SHAPE])
     return call.run(arrays, addresses, scalars)
 
 
@@ -99,5 +108,5 @@ def request_of(function: Callable[..., Any]) -> Callable[..., Request]:
 
 def forget_prepared_calls() -> None:
     with _table_lock:
-        _prepared.clear()
-        _shortcuts.clear()
+        for table in _tables:
+            table.clear()

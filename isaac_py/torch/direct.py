@@ -14,8 +14,9 @@ from torch.autograd import forward_ad
 import isaac_py as isaac
 from isaac_py.core.dtypes import FLOATS
 from isaac_py.core.operand import Operand
-from isaac_py.runtime.dispatch import operation, request_of
-from isaac_py.runtime.planner import Planner, Recipe, Request
+from isaac_py.runtime.dispatch import request_of
+from isaac_py.runtime.planner import Planner, Recipe
+from isaac_py.torch.rows import run_layer
 
 FLOAT_DTYPES = frozenset(getattr(torch, name) for name in FLOATS)
 _FLOATS_OF_BOTH = FLOAT_DTYPES.union(FLOATS)
@@ -93,14 +94,6 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return isaac.matmul(a, b)
 
 
-def _as_rows(x: Operand) -> Operand:
-    """A dense batch as one matrix, which is quicker to plan for. Anything else stays as it is."""
-    dtype, shape, strides, misalignment = x
-    if len(shape) != 3 or (shape[0] != 1 and strides[0] != shape[1] * strides[1]):
-        return x
-    return Operand(dtype, (shape[0] * shape[1], shape[2]), strides[1:], misalignment)
-
-
 @cache
 def _linear_recipe(has_bias: bool, activation: str | None, inputs_first: bool) -> Recipe:
     product = request_of(isaac.gemm)(0, 0, bias=0 if has_bias else None, activation=activation)[0]
@@ -112,25 +105,23 @@ def _linear_recipe(has_bias: bool, activation: str | None, inputs_first: bool) -
             weight.dtype, weight.shape[::-1], weight.strides[::-1], weight.misalignment
         )
         check_linear(x, flipped if inputs_first else weight, *bias)
-        planner.inputs[1] = matrix = weight if inputs_first else flipped
-        planner.inputs[0] = _as_rows(x)
+        planner.inputs[1] = weight if inputs_first else flipped
         product.prepare(planner, product.options)
-        planner.results[0] = Operand.dense(x.dtype, (*x.shape[:-1], matrix.shape[1]))
 
     return Recipe(prepare, ("x", "weight", "bias")[: 2 + has_bias])
 
 
-@operation
 def linear(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     activation: str | None = None,
     inputs_first: bool = False,
-) -> Request:
+) -> Any:
     """`weight` is (N, K), or (K, N) with `inputs_first`."""
     inputs = (x, weight) if bias is None else (x, weight, bias)
-    return _linear_recipe(bias is not None, activation, inputs_first), inputs, None, (1.0, 0.0)
+    recipe = _linear_recipe(bias is not None, activation, inputs_first)
+    return run_layer(recipe, inputs, (1.0, 0.0), getattr(weight, "shape", None))
 
 
 @lru_cache(maxsize=1024)
@@ -152,7 +143,6 @@ def _norm_recipe(
     return Recipe(prepare, plain.names), scalars
 
 
-@operation
 def norm(
     x: Tensor,
     shape: Sequence[int],
@@ -161,14 +151,14 @@ def norm(
     eps: float,
     centred: bool = True,
     residual: Tensor | None = None,
-) -> Request:
+) -> Any:
     """The result has the inputs' common dtype. With `residual`, the sum is a second result."""
     recipe, scalars = _norm_recipe(
         tuple(shape), eps, centred, weight is None, bias is None, residual is None
     )
     inputs: tuple[Tensor, ...] = (x,) if weight is None else (x, weight)
     inputs += () if bias is None else (bias,)
-    return recipe, inputs if residual is None else (*inputs, residual), None, scalars
+    return run_layer(recipe, inputs if residual is None else (*inputs, residual), scalars, None)
 
 
 def layer_norm(

@@ -135,17 +135,21 @@ class LlamaRMSNorm(nn.Module):
         return functional.rms_norm(x, weight.shape, weight, self.variance_epsilon).to(x.dtype)
 
 
+def _is_bare_linear(layer: nn.Module) -> bool:
+    return isinstance(layer, Linear) and not _watched(layer)
+
+
 def _activated(layer: nn.Module, function: Any, x: Tensor) -> Tensor:
     """Parts are looked at on each call, since adapters and hooks may be added at any time."""
     activation = _ACTIVATIONS.get(full_name(type(function)))
-    if activation and isinstance(layer, Linear) and not (_watched(layer) or _watched(function)):
+    if activation and _is_bare_linear(layer) and not _watched(function):
         return layer.activated(x, activation)
     return function(layer(x))
 
 
 def _dropped(layer: nn.Module, dropout: nn.Module, x: Tensor) -> Tensor:
     """`dropout(layer(x))`. Calling an idle dropout costs the host as much as a launch."""
-    y = layer(x)
+    y = layer.activated(x, None) if _is_bare_linear(layer) else layer(x)
     idle = type(dropout) is nn.Dropout and not (dropout.training or _watched(dropout))
     return y if idle else dropout(y)
 

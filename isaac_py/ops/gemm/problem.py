@@ -97,6 +97,11 @@ class Gemm:
         c, bias = (each and each.transposed() for each in (self.c, self.bias))
         return Gemm(self.dtype, sizes, matrices, c, bias, self.activation)
 
+    def with_rows(self, m: int) -> "Gemm":
+        sizes = self.batches // self.inner_batches, self.inner_batches, m, self.n, self.k
+        matrices = self.a, self.b, self.out
+        return Gemm(self.dtype, sizes, matrices, self.c, self.bias, self.activation)
+
     def with_operands(self, a: Matrix, b: Matrix) -> "Gemm":
         sizes = self.batches // self.inner_batches, self.inner_batches, self.m, self.n, self.k
         return Gemm(self.dtype, sizes, (a, b, self.out), self.c, self.bias, self.activation)

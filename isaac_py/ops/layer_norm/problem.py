@@ -22,6 +22,9 @@ class Norm(NamedTuple):
     pitches: tuple[int, ...]  # from row to row, for each of MATRICES
     vector: int  # every row of every array is made of whole, aligned runs of this many elements
 
+    def with_rows(self, rows: int) -> "Norm":
+        return Norm(self.dtype, rows, *self[2:])
+
     @property
     def backward(self) -> bool:
         return "grad" in self.slots
