@@ -49,6 +49,11 @@ def _matrix(slotted: Slotted, batch_strides: Shape, size: Shape, strides: Shape)
     return Matrix(slotted[0], slotted[1].misalignment, outer, inner, row, col)
 
 
+def _along_rows(problem: Gemm) -> Gemm:
+    """Kernels write along rows."""
+    return problem.transposed() if problem.out.row == 1 and problem.out.col != 1 else problem
+
+
 def as_gemm(
     arrays: Sequence[Slotted], has_c: bool = False, activation: str | None = None
 ) -> Gemm | None:
@@ -56,6 +61,11 @@ def as_gemm(
     None if the batch axes do not reduce to two."""
     shape, k = arrays[2][1].shape, arrays[0][1].shape[-1]
     m, n = shape[-2:]
+    if len(arrays) == 3 and len(shape) == 2 and m > 1 < n and k > 1:  # the usual, and the simplest
+        a, b, out = [Matrix(slot, x.misalignment, 0, 0, *x.strides) for slot, x in arrays]
+        return _along_rows(
+            Gemm(arrays[0][1].dtype, (1, 1, m, n, k), (a, b, out), None, None, activation)
+        )
     strides = [operand.strides[-2:] for _, operand in arrays]
     batch: Shape = ()
     batch_strides: list[Shape] = [()] * len(arrays)
@@ -78,6 +88,5 @@ def as_gemm(
     c = added.pop(0) if has_c else None
     outer, inner = (1, 1, *batch)[-2:]
     bias = added[0] if added else None
-    problem = Gemm(arrays[0][1].dtype, (outer, inner, m, n, k), (a, b, out), c, bias, activation)
-    # Kernels write along rows.
-    return problem.transposed() if out.row == 1 and out.col != 1 else problem
+    dtype = arrays[0][1].dtype
+    return _along_rows(Gemm(dtype, (outer, inner, m, n, k), (a, b, out), c, bias, activation))
