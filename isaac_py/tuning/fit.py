@@ -18,6 +18,7 @@ from isaac_py.tuning.tasks import Job
 
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
+_MOST_SLOWDOWN = 4.0
 
 
 class Score(NamedTuple):
@@ -68,8 +69,8 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     kernels, fallback = learnt.kernels, learnt.fallback
 
     held_out = _finished(held_out, rows, kernels)
-    # A kernel that was too hopeless to time counts as the slowest that was timed.
-    slowest = held_out.max(axis=1)
+    # A kernel that was too hopeless to time counts as the slowest that was timed, within reason.
+    slowest = held_out.max(axis=1).clip(upper=_MOST_SLOWDOWN * held_out.min(axis=1))
     own_rows = rows[rows["shape"].isin(held_out.index)]
     hopeless = own_rows.assign(us=own_rows["shape"].map(slowest).astype(float))
     held_out = held_out.combine_first(hopeless.pivot(index="shape", columns="kernel", values="us"))
