@@ -96,7 +96,7 @@ DEVICE Moments group_merge(Moments part, int lanes, LOCAL Sums* exchange) {
 DEVICE void prefetch_columns(GLOBAL STORED* first, int columns, int team, int values) {
 #if CUDA
     const int step = MIN(32 / ITEMSIZE, values);
-    UNROLLED for (int i = 0; i < values / step; ++i) {
+    UNROLLED for (int i = 0; i < CEIL_DIV(values, step); ++i) {
         const int column = (i * team + (THREAD_ID & (team - 1))) * step;
         if (column < columns) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + column));
     }

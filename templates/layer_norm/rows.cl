@@ -50,8 +50,15 @@ KERNEL(THREADS, RESIDENT) {
     self.mail = &mail, self.round = 0, self.share = share;
     open_mailboxes(&mail);
 #endif
+#if CUDA
+    // The briefest kernels would end before the next could start. That one waits for this one, and
+    // so for the one before it too.
+    if (args->admits_early) admit_next_kernel();
+#endif
     await_prior_kernels();
     hold_parameters(args, &self);
+    // Memory stays busy with a later group's rows, however few bytes this one has in flight.
+    if (!BACKWARD && !MEASURED && args->ahead) prefetch_row(args, top + team + args->ahead * teams, first, columns);
 
     const i64 step = args->groups * teams;
     do {
@@ -59,7 +66,7 @@ KERNEL(THREADS, RESIDENT) {
         const Row row = {ROW_OF(x, index) + at, ROW_OF(addend, index) + at, ROW_OF(grad, index) + at,
                          ROW_OF(out, index) + at, ROW_OF(sum, index) + at};
         // Where few bytes are in flight, memory would idle while the block computes.
-        if (BACKWARD && (ITEMSIZE == 2 || SHARES_ROWS)) prefetch_row(args, index + step, first, columns);
+        if (BACKWARD && args->ahead) prefetch_row(args, index + step, first, columns);
         normalise(args, &self, index, teams == 1 || index < args->rows, row);
     } while (BACKWARD && (top += step) < args->rows);
 #if BACKWARD

@@ -61,6 +61,8 @@ KERNEL(THREADS, RESIDENT) {
     LOCAL STORED* x = stage_in(images, ROW_OF(x, top), count);
     LOCAL STORED* addend = ADDS ? stage_in(images + IMAGE, ROW_OF(addend, top), count) : x;
     hold_parameters(args, &self);
+    const i64 later = top + args->ahead * args->tile_rows;
+    if (args->ahead && later + rows <= args->rows) prefetch_columns(ROW_OF(x, later), count, THREADS, TILE / THREADS);
 #if COPIES_ASYNC
     commit_copies();
     await_copies<0>();

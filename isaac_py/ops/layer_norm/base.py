@@ -17,7 +17,7 @@ _POINTERS = (*MATRICES, *VECTORS, "moments", "partials")
 _PROBLEM = ("rows", "width", "centred", "has_weight", "has_bias")
 # Rows are dealt to `groups` of blocks, and each block of a group takes one of their `shares`.
 _LAYOUT: tuple[str, ...] = ("groups", "tile_rows", "team_log2", "shares", "share_width")
-_LAYOUT += ("parts", "parts_log2", "first_wave")
+_LAYOUT += ("parts", "parts_log2", "first_wave", "ahead", "admits_early")
 _WHOLE_ROW = 1 << 62
 
 

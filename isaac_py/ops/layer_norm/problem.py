@@ -52,6 +52,7 @@ class Norm(NamedTuple):
             self.vector * ITEMSIZE[self.dtype] / VECTOR_BYTES,
             fill,
             float(fill <= 0.75),
+            float(fill <= 0.625),
         )
 
     @property

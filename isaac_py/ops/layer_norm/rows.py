@@ -1,9 +1,11 @@
 """Rows in registers, for GPUs: in part of a block, in a cluster, or split across the device."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
@@ -23,13 +25,30 @@ ROWS, MEASURE = "layer_norm/rows.cl", "layer_norm/measure.cl"
 
 _UNIT_REGISTERS = 65536
 _SHARE_ALIGNMENT = 64  # elements: shares start on a cache line
+_PREFETCHED_SHARE = 0.07  # of the cache; at twice this, lines are lost before their turn
+_ENOUGH_IN_FLIGHT = 42_000  # bytes a unit, to keep memory busy with no prefetching
+_BRIEF_WIDTH = 128
+# By itemsize. Teams come in powers of two, so idle registers cost instructions that only the sizes
+# in between can save. That matters the more, the fewer bytes an element has.
+_VALUES = {2: (4, 8, 10, 12, 16, 20, 24, 32), 4: (4, 8, 12, 16, 24, 32), 8: (4, 8, 16, 32)}
+
+
+def _vectors(dtype: str) -> list[int]:
+    return [each for each in (1, 2, 4, 8) if each * ITEMSIZE[dtype] <= VECTOR_BYTES]
 
 
 @dataclass(frozen=True)
 class GpuFamily(NormFamily):
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [list(kernel.parameters.values()) for kernel in cls.kernels(device, dtype)]
+        """A few sizes, so that an untuned device compiles little."""
+        kernels = [kernel.parameters for kernel in cls.kernels(device, dtype)]
+        vectors = 1, min(VECTOR_BYTES // ITEMSIZE[dtype], 4)
+        return [
+            list(each.values())
+            for each in kernels
+            if each.get("values", 1).bit_count() == 1 and each.get("vector", 1) in vectors
+        ]
 
     @property
     def words(self) -> int:
@@ -53,6 +72,13 @@ class GpuFamily(NormFamily):
     def groups(self, problem: Norm, tiles: int, capacity: int) -> int:
         """Backward, each group leaves a row of partials, so only as many start as run at once."""
         return ceil_div(tiles, ceil_div(tiles, max(capacity, 1))) if problem.backward else tiles
+
+    def groups_ahead(self, problem: Norm, groups: int) -> int:
+        """Forward, how much later the group is whose rows each one prefetches; 0 for none."""
+        ahead = math.ceil(
+            groups * _PREFETCHED_SHARE * self.device.cache_bytes / (problem.nbytes / 2)
+        )
+        return ahead if ahead < groups else 0
 
 
 @dataclass(frozen=True)
@@ -80,8 +106,10 @@ class InRegisters(GpuFamily):
     ) -> tuple[Source, int]:
         """The kernel, and how many of its blocks the device holds."""
         resident = max(self.resident(threads, vector, problem.backward, problem.adds), 1)
-        # A team is the smallest that holds a row, so a row fills more than half of it.
-        sure_values = 0 if sharing else self.values // 2 if team_log2 else vector
+        # A team is the smallest that holds a row, so a row fills more than half of it. Even the
+        # last share of a cluster fills a quarter.
+        in_team = self.values // 2 if team_log2 else vector
+        sure_values = {"split": 0, "cluster": self.values // 4}.get(sharing, in_team)
         source = self.source(
             ROWS,
             problem,
@@ -118,10 +146,9 @@ class Rows(InRegisters):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "gpu" or not runs_dtype(device, dtype):
             return {}
-        full = VECTOR_BYTES // ITEMSIZE[dtype]
         return {
-            "values": (4, 8, 16, 32),
-            "vector": (1, min(full, 4)),
+            "values": _VALUES[ITEMSIZE[dtype]],
+            "vector": _vectors(dtype),
             "backward": (0, 1),
         }
 
@@ -132,14 +159,19 @@ class Rows(InRegisters):
     @cached_property
     def _widths(self) -> range:
         """Those whose teams are worth compiling: large enough to coalesce, small enough to fit."""
-        most = gpu_threads(self.device, {4: 256, 32: 1024}.get(self.values, 512))
+        most = gpu_threads(
+            self.device, {4: 128, 20: 1024, 24: 1024, 32: 1024}.get(self.values, 512)
+        )
         while most and not self.resident(most, self.vector, bool(self.backward), True):
             most //= 2
-        least = {4: 1, 8: 17 if self.backward else 5}.get(self.values, 8 * self.values + 1)
+        least = {4: 1, 8: 17 if self.backward else 5}.get(
+            self.values, (8 if self.values <= 16 else 16) * self.values + 1
+        )
         return range(least, most * self.values + 1)
 
     def valid(self) -> bool:
-        return self.vector <= self.values <= (16 if self.backward else 32) and bool(self._widths)
+        fits = self.values <= 20 if self.backward else self.values != 10
+        return fits and self.values % self.vector == 0 and bool(self._widths)
 
     def accepts(self, problem: Norm) -> bool:
         return (
@@ -157,8 +189,15 @@ class Rows(InRegisters):
         team_log2 = log2_above(ceil_div(problem.width, self.values))
         threads = max(self._least_threads, 1 << team_log2)
         source, capacity = self.rows_source(problem, threads, self.vector, team_log2)
-        groups = self.groups(problem, ceil_div(problem.rows, threads >> team_log2), capacity)
+        teams, units = threads >> team_log2, self.device.units
+        groups = self.groups(problem, ceil_div(problem.rows, teams), capacity)
         layout = {"team_log2": team_log2, "first_wave": capacity}
+        if problem.backward:
+            in_flight = 2 * problem.width * self.itemsize * teams * capacity // units
+            layout["ahead"] = in_flight < _ENOUGH_IN_FLIGHT
+        else:
+            layout["ahead"] = self.groups_ahead(problem, groups)
+            layout["admits_early"] = problem.width <= _BRIEF_WIDTH and groups <= units
         self.finish(problem, schedule, source, threads, groups, **layout)
 
 
@@ -178,9 +217,9 @@ class Cluster(InRegisters):
         if not device.has_clusters:
             return {}
         return {
-            "values": (8, 16, 32),
+            "values": [each for each in _VALUES[ITEMSIZE[dtype]] if each in (8, 12, 16, 24, 32)],
             "threads": (256, 512, 1024),
-            "vector": (1, VECTOR_BYTES // ITEMSIZE[dtype]),
+            "vector": _vectors(dtype),
             "backward": (0, 1),
         }
 
@@ -189,12 +228,11 @@ class Cluster(InRegisters):
         return self.resident(self.threads, self.vector, bool(self.backward))
 
     def valid(self) -> bool:
-        small_threads = self.values == 8 and self.threads > 256
-        return (
-            self._resident > 0
-            and self.values <= (16 if self.backward else 32)
-            and not small_threads
-        )
+        usual = (8, 12, 16) if self.backward else (8, 16, 24, 32)
+        # Large blocks are slower, and serve only to reach wider rows.
+        worthwhile = self.values in (usual if self.threads == 256 else usual[-2:])
+        worthwhile &= self.threads < 1024 or self.values == usual[-1]
+        return worthwhile and self._resident > 0 and self.values % self.vector == 0
 
     def accepts(self, problem: Norm) -> bool:
         block = self.threads * self.values
@@ -216,9 +254,11 @@ class Cluster(InRegisters):
         )
         shares, share_width = self.shares(problem.width, threads)
         # A cluster lies within one group of units, so large ones cannot fill the device.
-        usable = capacity if shares == 2 else capacity * 7 // 8
+        listed = ceilings(self.device).cluster_shares[shares - 1 : shares]
+        usable = int(capacity * min([1 if shares == 2 else 7 / 8, *listed]))
         groups = self.groups(problem, problem.rows, usable // shares)
         layout = {"cluster": shares, "share_width": share_width, "first_wave": capacity}
+        layout["ahead"] = problem.backward or self.groups_ahead(problem, groups)
         self.finish(problem, schedule, source, threads, groups, shares, **layout)
 
 
@@ -250,7 +290,7 @@ class Split(InRegisters):
             MEASURE, problem, threads=threads, values=self.values, vector=vector, **team
         )
         layout = {"shares": shares, "share_width": share_width, "first_wave": capacity}
-        layout |= {"parts": parts, "parts_log2": log2_above(parts)}
+        layout |= {"parts": parts, "parts_log2": log2_above(parts), "ahead": problem.backward}
         schedule.launches.append(
             self.launch(problem, measure, rows * parts, threads, (moments, 0), **layout)
         )

@@ -84,4 +84,5 @@ class Staged(GpuFamily):
         capacity = resident * self.device.units
         groups = ceil_div(problem.rows, tile_rows)
         layout = {"tile_rows": tile_rows, "team_log2": team_log2, "first_wave": capacity}
+        layout["ahead"] = self.groups_ahead(problem, groups)
         self.finish(problem, schedule, source, _THREADS, groups, **layout)
