@@ -68,6 +68,19 @@ def test_any_views(kernels, data):
         np.testing.assert_array_equal(isaac.elementwise("x - y", x=x, y=y, out=out), x - y)
 
 
+@pytest.mark.parametrize(
+    "kernels", [e for e in families(OP, ["float32"]) if e.values[0][0].family == "patches"]
+)
+@given(data=st.data())
+def test_patches_of_any_proportions_in_place(kernels, data):
+    short = data.draw(st.one_of(st.integers(2, 20), st.integers(2, 300)))
+    rows, columns = data.draw(st.permutations([short, data.draw(st.integers(260, 1500))]))
+    x, y = random((2, columns, rows)).transpose(0, 2, 1), random((2, rows, columns), seed=1).copy()
+    wanted = x - y
+    with forcing(data.draw(st.sampled_from(kernels))):
+        np.testing.assert_array_equal(isaac.elementwise("x - y", x=x, y=y, out=y), wanted)
+
+
 @pytest.mark.parametrize("device", DEVICES, ids=label)
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
 def test_integer_operations_match_numpy(device, dtype):

@@ -17,6 +17,7 @@ from tests.support import H100, check, families, forcing, needs_cpu, random, spr
 from tests.views import views
 
 SHORT_ROWS = ("staged", "cpu_short_rows")
+ON_LINES = ("staged", "strips")
 NAN, INF = math.nan, math.inf
 # PoCL compiles slowly, so the probes of test_families.py and a few cases here stand for it.
 FAMILIES = [
@@ -37,9 +38,9 @@ def check_reduction(name, x, axis, actual, ddof=0):
 def one_binary(kernels, length=None):
     """Kernels that compile to the same code. Those that stage rows take ones of this length."""
     if kernels[0].family == "staged":
-        return [next(k for k in kernels if k.longest_row >= length)]
+        return [k for k in kernels if k.longest // 4 < length <= k.longest]
     first = next(k for k in OP.starters(kernels[0].device, "float32") if k in kernels)
-    run_time = {"threads_across", "threads_per_row", "max_split", "grain_kb"}
+    run_time = {"threads_across", "threads_per_row", "max_split", "eager", "grain_kb"}
     compiled = first.parameters.keys() - run_time
     return [k for k in kernels if all(k.parameters[p] == first.parameters[p] for p in compiled)]
 
@@ -47,19 +48,37 @@ def one_binary(kernels, length=None):
 def line(kernel, values, dtype="float32"):
     """`values`, repeated, in the layout that the kernel's family takes; and their axis."""
     rows = np.tile(np.asarray(values, numpy_dtype(dtype)), (8, 1))
-    return (np.ascontiguousarray(rows.T), 0) if "columns" in kernel.family else (rows, 1)
+    across = "columns" in kernel.family or kernel.family == "strips"
+    return (np.ascontiguousarray(rows.T), 0) if across else (rows, 1)
 
 
-@pytest.mark.parametrize("kernels", FAMILIES)
+@pytest.mark.parametrize("kernels", [e for e in FAMILIES if e.values[0][0].family in ON_LINES])
+@given(data=st.data())
+def test_lines_that_start_and_end_anywhere(kernels, data):
+    sizes = st.one_of(st.integers(2, 9), st.integers(2, 70), st.integers(2, 1000))
+    planes, length = data.draw(st.sampled_from([1, 1, 3, 14])), data.draw(sizes)
+    columns = min(data.draw(st.one_of(sizes, st.just(1))), 300_000 // planes // length)
+    planes *= 30 if columns == 1 else 1
+    offset, gap, step = (
+        data.draw(st.sampled_from(each)) for each in ([0, 1, 3], [0, 0, 5], [1, 1, -1])
+    )
+    flat = np.round(4 * random((planes * length * (columns + gap) + offset,)))  # ties
+    x = flat[offset:].reshape(planes, length, -1)[:, ::step, :columns]
+    kernel = data.draw(st.sampled_from(one_binary(kernels, length)))
+    with forcing(kernel, data.draw(st.sampled_from([20, 3, 1]))):
+        for name in ("argmax", "var"):
+            check_reduction(name, x, 1, getattr(isaac, name)(x, 1))
+        found = isaac.transform_reduce("x * y", x=x, y=x, axis=1)
+    np.testing.assert_array_equal(found, (x * x).sum(1))
+
+
+@pytest.mark.parametrize("kernels", [e for e in FAMILIES if e.values[0][0].family not in ON_LINES])
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_any_view_and_axes(kernels, data):
-    if kernels[0].family == "staged":
-        x, axes = random((data.draw(st.integers(1, 700)), data.draw(st.integers(2, 64)))), (1,)
-    else:
-        x = data.draw(views("float32", longest=(9, 40, 700)))
-        axes = tuple(data.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1, max_size=2)))
-    kernel = data.draw(st.sampled_from(one_binary(kernels, x.shape[-1])))
+    x = data.draw(views("float32", longest=(9, 40, 700)))
+    axes = tuple(data.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1, max_size=2)))
+    kernel = data.draw(st.sampled_from(one_binary(kernels)))
     name = data.draw(st.sampled_from(["argmax", "var"]))
     if name == "argmax":
         owner = x.base if x.base.base is None else x.base.base
@@ -75,6 +94,10 @@ def test_special_values(kernels):
         ("argmax", [1, INF, 2, NAN, 0, NAN] * 9, 3),
         ("argmax", [-INF] * 37, 0),
         ("argmax", [0, 7, 7] * 20, 1),
+        ("argmax", [-1] * 9 + [-0.0] + [-2] * 20 + [0.0], 9),
+        ("argmin", [1] * 9 + [0.0] + [2] * 20 + [-0.0], 9),
+        ("argmin", [-1] * 9 + [-3] + [2] * 20 + [-2], 9),
+        ("argmin", [-INF] * 20 + [-NAN, NAN] * 9, 20),
         ("sum", [1, INF] + [1] * 60, INF),
         ("sum", [INF, -INF, 1], NAN),
         ("var", [40000, 40001, 40002, 40003], 1.25),

@@ -22,8 +22,9 @@ typedef struct { i64 {% for _ in stored %}x{{ loop.index0 }}, {% endfor %}out; }
 {% endfor %}
 
 // `inverse` holds a multiplier in its low half, and a shift in its high half.
+DEVICE int small_quotient(u32 index, i64 inverse) { return (u32)((u64)(2 * index) * (u32)inverse >> 32) >> (int)(inverse >> 32); }
 DEVICE Index quotient(Index index, i64 size, i64 inverse) {
-    return sizeof(Index) == 8 ? index / size : (Index)((u64)(u32)index * (u32)inverse >> (int)(inverse >> 32));
+    return sizeof(Index) == 8 ? index / size : small_quotient(index, inverse);
 }
 
 {% for axes, rank in ranks.items() if rank %}

@@ -1,11 +1,33 @@
 // An expression of arrays in any layout, for GPUs. It wins wherever the inputs run the same way
 // as the result.
 //
-// A thread takes LOADS packs of PACK neighbours, THREADS packs apart. PACK is 1 unless the
-// result's rows are aligned. Only an array of one row may end in a partial pack.
+// A thread takes LOADS packs of PACK neighbours, THREADS packs apart. Where rows are not
+// whole packs but the result is dense, packs run on from row to row, and inputs that are not dense
+// are `gathered`. Otherwise PACK is 1 unless the result's rows are aligned.
 {% include "elementwise/operands.h" %}
 
 DEFINE_PACK(ResultPack, RESULT);
+
+// Also gives the pack's place in the result.
+DEVICE Packs numbered_packs(const Args* args, Index first, i64* to) {
+{% if gathered %}
+    Packs packs;
+{% for each in gathered %}
+{% set i = loop.index0 %}
+{% if each == "g" %}
+    UNROLLED for (int k = 0; k < PACK; ++k) packs.x{{ i }}.at[k] = X{{ i }}[locate(args, first + k).x{{ i }}];
+{% else %}
+    packs.x{{ i }} = *(GLOBAL const Pack{{ i }}*)(X{{ i }} + first);
+{% endif %}
+{% endfor %}
+    *to = first;
+    return packs;
+{% else %}
+    const Offsets at = locate(args, first);
+    *to = at.out;
+    return packs_at(args, at);
+{% endif %}
+}
 
 KERNEL(THREADS, 1024 / THREADS) {
     UNPACK_ARGS();
@@ -17,9 +39,7 @@ KERNEL(THREADS, 1024 / THREADS) {
         i64 to[LOADS];
         UNROLLED for (int i = 0; i < LOADS; ++i) {
             const Index pack = first + i * THREADS;
-            const Offsets at = locate(args, (pack < whole ? pack : first) * PACK);
-            packs[i] = packs_at(args, at);
-            to[i] = at.out;
+            packs[i] = numbered_packs(args, (pack < whole ? pack : first) * PACK, &to[i]);
         }
         UNROLLED for (int i = 0; i < LOADS; ++i) {
             ResultPack y;

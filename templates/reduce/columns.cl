@@ -33,7 +33,8 @@ KERNEL(THREADS, RESIDENT) {
     UNROLLED for (int p = 0; p < PACKS; ++p) tops[p] = locate(args, MIN(first + PLACE(p * PACK), results - PACK));
     const Index end = MIN((SHARE + 1) * args->share, args->length);
     Index row = SHARE * (Index)args->share + level;
-    if (STARTS_EARLY)
+    if (args->lead_bytes) prefetch_lead(args);
+    else if (STARTS_EARLY)
         ROLLED for (Index r = row; r < MIN(end, row + BATCH * levels); r += levels)
             UNROLLED for (int p = 0; p < PACKS; ++p) prefetch_at(args, along_reduced(args, tops[p], r));
     await_prior_kernels();

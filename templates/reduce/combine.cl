@@ -1,9 +1,7 @@
 // Merges the `split` states that blocks left for each result, with a group of threads a result.
 // With no states at all, it gives the reduction of nothing.
 {% include "reduce/combiners.h" %}
-{% include "common/block_reduce.h" %}
-
-DEFINE_GROUP_REDUCE(merge_group, State, merge)
+{% include "reduce/groups.h" %}
 
 KERNEL(THREADS, 1) {
     SHARED State exchange[GROUP_REDUCE_SLOTS(THREADS)];
@@ -13,6 +11,10 @@ KERNEL(THREADS, 1) {
         const Index result = ((Index)BLOCK_ID * TURNS + turn) * (THREADS >> shift) + (THREAD_ID >> shift);
         GLOBAL const State* partials = (GLOBAL const State*)args->partials + (i64)result * split;
         const Offsets at = locate(args, result);
+#if CUDA
+        // Memory idles while this kernel runs, unless the next one is there to prefetch.
+        if (args->admits_early) admit_next_kernel();
+#endif
         await_prior_kernels();
         State state = nothing();
         ROLLED for (int i = member; i < split && result < args->results; i += 4 * group) {

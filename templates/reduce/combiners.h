@@ -86,7 +86,10 @@ ABSORB {
     const Count wins = MASK(INDEX, BEATS(best, old.total)) | ((old.position == NOWHERE) & (valid > SPLAT(INDEX, 0)));
     if (!ANY(wins)) return;
     Count which = SPLAT(INDEX, BATCH - 1);
-    UNROLLED for (int j = BATCH - 2; j >= 0; --j) which = SELECT(INDEX, (v[j] == best) | (v[j] != v[j]), SPLAT(INDEX, j), which);
+    UNROLLED for (int j = BATCH - 2; j >= 0; --j) which = SELECT(INDEX, v[j] == best, SPLAT(INDEX, j), which);
+    if (__builtin_expect(ANY(best != best), 0)) {
+        UNROLLED for (int j = BATCH - 2; j >= 0; --j) which = SELECT(INDEX, v[j] != v[j], SPLAT(INDEX, j), which);
+    }
     run->state.position = SELECT(INDEX, wins, first + which / RUN * step + which % RUN, old.position);
     run->state.total = better(old.total, best);
 }
@@ -99,7 +102,9 @@ DEVICE State nothing() { const State state = {ZERO, ZERO, SPLAT(INDEX, 0)}; retu
 DEVICE Value over(Value x, Count count) {
     const Value divisor = CONVERT(VALUE, max(count, SPLAT(INDEX, 1)));
 #if CUDA && {{ (value == "f32") | int }}
-    return __fdividef(x, divisor);
+    Value reciprocal;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(divisor));
+    return x * reciprocal;
 #else
     return x / divisor;
 #endif
@@ -119,7 +124,7 @@ DEVICE State merge(State a, State b) {
 }
 ABSORB {
     EACH(v[j] - run->pivot, ZERO);
-    const Value mean = {{ tree("plus") }} * over(ONE, valid);
+    const Value mean = {{ tree("plus") }} * SELECT(VALUE, valid == BATCH, ONE / BATCH, over(ONE, valid));
     EACH((v[j] - mean) * (v[j] - mean), ZERO);
     add_to_total(run, {{ tree("plus") }} + recentre(&run->state, mean, valid));
 }

@@ -4,9 +4,7 @@
 // flight for each thread. The elements before the first aligned pack and after the last are edges,
 // and are read singly.
 {% include "reduce/shares.h" %}
-{% include "common/block_reduce.h" %}
-
-DEFINE_GROUP_REDUCE(merge_group, State, merge)
+{% include "reduce/groups.h" %}
 
 #define EDGE(number) ((number) < head ? (number) : (number) + whole * PACK)
 // Packs past `end` are read from the last one, and ignored.
@@ -31,7 +29,8 @@ KERNEL(THREADS, RESIDENT) {
     const Index whole = (length - head) / PACK, edges = SHARE || !active ? 0 : length - whole * PACK;
     const Index share = (Index)args->share / PACK, end = active ? MIN((SHARE + 1) * share, whole) : 0;
     Index pack = SHARE * share + member;
-    if (STARTS_EARLY)
+    if (args->lead_bytes) prefetch_lead(args);
+    else if (STARTS_EARLY)
         ROLLED for (Index p = pack; p < MIN(end, pack + LOADS * group); p += group) prefetch_at(args, along_reduced(args, row, head + p * PACK));
     await_prior_kernels();
 

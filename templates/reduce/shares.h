@@ -7,6 +7,13 @@
 #define SHARE ((Index)BLOCK_ID - TILE * (Index)args->split)
 
 {% if lanes == 1 %}
+// The blocks that start first, while the prior kernel runs, fetch the start of the inputs for all.
+DEVICE void prefetch_lead(const Args* args) {
+{% for _ in inputs.split() %}
+    if (THREAD_ID == 0) prefetch_span(args->x{{ loop.index0 }}, args->lead_bytes);
+{% endfor %}
+}
+
 DEVICE void deliver(const Args* args, Index result, State state) {
     if (args->split == 1 || args->clustered) store(args, locate(args, result), finish(args, state));
     else ((GLOBAL State*)args->partials)[result * args->split + SHARE] = state;

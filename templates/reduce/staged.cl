@@ -1,50 +1,90 @@
-// Reduces short rows that lie end to end, on a GPU. It wins where rows are too short to coalesce.
+// Reduces a short axis on a GPU. It wins where too few elements lie behind each result to give a
+// thread whole packs of them.
 //
-// A block reads `share` whole rows as one run of aligned packs, and leaves their values in shared
-// memory. Then GROUP threads take each row from there, in one batch a thread.
+// A block copies all that its `share` results need to shared memory, as aligned packs: one line
+// where that is dense, and otherwise a line for each step along the reduced axis. Then a group of
+// threads takes each result from there, element by element.
 {% include "reduce/combiners.h" %}
-{% include "common/block_reduce.h" %}
+{% include "reduce/lines.h" %}
+{% include "reduce/groups.h" %}
+{% if copies_async %}
+{% include "common/ptx.cuh" %}
+{% endif %}
+{% set numbers = range(inputs.split() | length) %}
 
-#define CAPACITY (THREADS * LOADS * PACK)
-// A gap after every 32 values spreads rows of any length over the banks.
-#define PADDED(i) ((i) + ((i) >> 5))
+typedef struct { {% for i in numbers %}Pack{{ i }} x{{ i }}[CAPACITY]; {% endfor %}} Image;
 
-DEFINE_GROUP_REDUCE(merge_group, State, merge)
+DEVICE Value value_staged(const Args* args, LOCAL const Image* image, int at) {
+    const Elements elements = { {% for type in inputs.split() %}((LOCAL const {{ type }}*)image->x{{ loop.index0 }})[at], {% endfor %}};
+    return value_of(args, elements);
+}
+
+// Runs `statement` for each pack: `from` in the inputs, `to` in the image and `place` in its line.
+#define EACH_PACK(statement)                                                                       \
+    ROLLED for (int i = THREAD_ID; i < packs; i += THREADS) {                                      \
+        const int line = small_quotient(i, args->line_packs_inverse), start = phase + line * pitch; \
+        const int place = (i - line * (int)args->line_packs) * PACK - (start & (PACK - 1));        \
+        const i64 from = origin.x0 + line * args->x0_reduced0 + place;                             \
+        const int to = (u32)(start + place) / PACK;                                                \
+        if (place < span) statement;                                                               \
+    }
+
+DEVICE void stage(const Args* args, LOCAL Image* image, int to, i64 from, int low, int high) {
+{% if copies_async %}
+{% for i in numbers %}
+    copy_async<16>(shared_address(image->x{{ i }} + to), X{{ i }} + from, 16);
+{% endfor %}
+{% else %}
+    const Packs packs = packs_over(args, from, low, high);
+{% for i in numbers %}
+    image->x{{ i }}[to] = packs.x{{ i }};
+{% endfor %}
+{% endif %}
+}
+
+#define HALF (BATCH / 2)
 
 KERNEL(THREADS, RESIDENT) {
-    SHARED Value values[PADDED(CAPACITY)];
+    SHARED Image image;
     SHARED State exchange[GROUP_REDUCE_SLOTS(THREADS)];
     UNPACK_ARGS();
-    const Index first = (Index)BLOCK_ID * (Index)args->share;
-    const int length = args->length, rows = MIN(args->share, args->results - first);
-    const int count = rows * length, whole = count / PACK;
-    const Offsets origin = locate(args, first);
-    if (STARTS_EARLY)
-        ROLLED for (int pack = THREAD_ID; pack < whole; pack += THREADS) prefetch_at(args, stepped(args, origin, pack * PACK));
+    const Index plane = quotient(BLOCK_ID, args->tiles, args->tiles_inverse);
+    const Index left = (BLOCK_ID - plane * (Index)args->tiles) * (Index)args->share;
+    const int count = MIN((Index)args->share, (Index)args->plane - left), span = count * (int)args->spread;
+    const Offsets origin = locate(args, plane * (Index)args->plane + left);
+    const int phase = phase_at(args, origin.x0), pitch = args->pitch, packs = args->packs;
+    if (STARTS_EARLY) EACH_PACK(prefetch_at(args, everywhere(from)))
     await_prior_kernels();
-    if (whole) {
-        // A spare load repeats the last pack, store and all: a branch would keep loads apart.
-        Packs packs[LOADS];
-        UNROLLED for (int i = 0; i < LOADS; ++i)
-            packs[i] = packs_at(args, stepped(args, origin, MIN(i * THREADS + THREAD_ID, whole - 1) * PACK));
-        UNROLLED for (int i = 0; i < LOADS; ++i)
-            UNROLLED for (int k = 0; k < PACK; ++k) values[PADDED((i * THREADS + THREAD_ID) * PACK) + k] = value_in(args, &packs[i], k);
-    }
-    // The thread whose pack is the partial one puts it right.
-    if (whole % THREADS == THREAD_ID)
-        ROLLED for (int i = whole * PACK; i < count; ++i) values[PADDED(i)] = value_at(args, stepped(args, origin, i));
+    EACH_PACK(stage(args, &image, to, from, -place, span - place))
+{% if copies_async %}
+    commit_copies();
+    await_copies<0>();
+{% endif %}
     BARRIER();
 
-    const int member = THREAD_ID % GROUP, valid = CEIL_DIV(length - member, GROUP);
-    ROLLED for (int top = 0; top < rows; top += THREADS / GROUP) {
-        const int row = top + THREAD_ID / GROUP, begin = MIN(row, rows - 1) * length;
+    // A WHOLE_AXIS is one batch, for one thread.
+    const int length = WHOLE_AXIS ? BATCH : args->length, shift = WHOLE_AXIS ? 0 : args->group_shift, group = 1 << shift;
+    const int member = THREAD_ID & (group - 1), stride = pitch << shift;
+    Offsets to = origin;
+    to.out += (THREAD_ID >> shift) * OUT_STEP;
+    _Pragma("unroll {{ 4 if batch <= 4 else 1 }}") for (int top = 0; top + (WHOLE_AXIS ? THREAD_ID : 0) < count; top += THREADS >> shift) {
+        const int result = top + (THREAD_ID >> shift), inside = WHOLE_AXIS ? result : MIN(result, count - 1);
+        const int begin = phase + inside + small_quotient(inside, args->inner_inverse) * (int)args->skip;
+        Running run = start(value_staged(args, &image, begin));
         Value v[BATCH];
-        UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = j < valid ? values[PADDED(begin + member + j * GROUP)] : 0;
-        Running run = start(values[PADDED(begin)]);
-        absorb(&run, v, valid, member, GROUP);
-        const State state = merge_group(run.state, GROUP, exchange);
-        Offsets at = origin;
-        at.out += row * OUT_STEP;
-        if (member == 0 && row < rows) store(args, at, finish(args, state));
+        int taken = 0, at = begin + member * pitch;
+        {{ "UNROLLED" if whole_axis else "ROLLED" }} for (; taken + BATCH * group <= length; taken += BATCH * group, at += BATCH * stride) {
+            UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_staged(args, &image, at + j * stride);
+            absorb(&run, v, BATCH, taken + member, group);
+        }
+        // The rest goes in halves of a batch, whose other half then costs nothing.
+        ROLLED for (taken += member; !WHOLE_AXIS && taken < length; taken += HALF * group, at += HALF * stride) {
+            const int valid = MIN(((length - 1 - taken) >> shift) + 1, HALF);
+            UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = j < HALF ? value_staged(args, &image, at + (j < valid ? j * stride : 0)) : 0;
+            absorb(&run, v, valid, taken, group);
+        }
+        const State state = merge_group(run.state, group, exchange);
+        if (member == 0 && result < count) store(args, to, finish(args, state));
+        to.out += (THREADS >> shift) * OUT_STEP;
     }
 }

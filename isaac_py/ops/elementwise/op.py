@@ -59,7 +59,10 @@ class ElementwiseOp(Op):
 
     @cache  # noqa: B019 - there is one instance
     def probes(self, dtype: str, narrow: bool) -> Sequence[Case]:
-        shapes = ["70001", "77x45t", "48x72t"] + ["bias:301x37", "bias:150x72"] * (not narrow)
+        shapes = ["70001", "77x45t", "48x72t", "3x1501t", "1100x5t", "150x201t"] + [
+            "bias:301x37",
+            "bias:150x72",
+        ] * (not narrow)
         return [self.case(shape, dtype) for shape in shapes]
 
     def reference(self, case: Case, inputs: Sequence[np.ndarray]) -> Sequence[Expected]:

@@ -7,7 +7,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
-from isaac_py.core.operand import VECTOR_BYTES, ceil_div
+from isaac_py.core.operand import VECTOR_BYTES, Operand, ceil_div
 from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.elementwise.problem import Elementwise
 
@@ -23,9 +23,7 @@ class Packs(Family[Elementwise]):
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         return (
-            {"threads": (64, 128, 256, 512), "loads": (1, 2, 4)}
-            if serves("gpu", device, dtype)
-            else {}
+            {"threads": (128, 256, 512), "loads": (1, 2, 4)} if serves("gpu", device, dtype) else {}
         )
 
     @classmethod
@@ -44,15 +42,28 @@ class Packs(Family[Elementwise]):
         walk, loads = problem.walk, self.loads
         pack = min(walk.widest_pack, VECTOR_BYTES // ITEMSIZE[walk.out.dtype])
         ragged = len(walk.kept.sizes) > 1 and walk.kept.sizes[-1] % pack
-        if (
+        gathered, arrays = "", (*walk.inputs, walk.out)
+        in_order = Operand.dense(walk.out.dtype, walk.kept.sizes).strides
+        dense = [
+            strides == in_order and not array.misalignment
+            for array, strides in zip(arrays, walk.kept.strides, strict=True)
+        ]
+        if ragged and dense[-1]:
+            gathered = "".join("d" if each else "g" for each in dense[:-1])
+        elif (
             ragged
             or walk.kept.strides[-1][-1] != 1
             or any(walk.phases(len(walk.inputs), "kept", pack))
         ):
             pack, loads = 1, min(loads * pack, 8)
-        modes = walk.modes("kept", pack)
         source = walk.source(
-            self.templates[0], (), modes=modes, pack=pack, threads=self.threads, loads=loads
+            self.templates[0],
+            (),
+            modes=walk.modes("kept", pack),
+            gathered=gathered,
+            pack=pack,
+            threads=self.threads,
+            loads=loads,
         )
         blocks = ceil_div(walk.results, self.threads * loads * pack)
         schedule.launches.append(

@@ -7,8 +7,8 @@ from isaac_py.core.operand import Operand
 from isaac_py.ops.elementwise.formula import Formula
 from isaac_py.ops.elementwise.walk import Axes, Walk, modelled_dtype, outermost_first, stored_bytes
 
-# Sides shorter than this would leave most of a square tile empty.
-_MIN_TRANSPOSED_SIDE = 12
+# Fewer elements than this would leave most of a patch empty, and the cache serves them well.
+_MIN_TRANSPOSED_PLANE = 512
 
 
 class Elementwise(NamedTuple):
@@ -43,7 +43,7 @@ def as_elementwise(formula: Formula, inputs: Sequence[Operand], out: Operand) ->
     for each in kept.strides[:-1]:
         if abs(each[-1]) > 1 and 1 in each:
             across, last = each.index(1), len(each) - 1
-            if min(kept.sizes[across], kept.sizes[last]) >= _MIN_TRANSPOSED_SIDE:
+            if kept.sizes[across] * kept.sizes[last] >= _MIN_TRANSPOSED_PLANE:
                 order = [*range(across), *range(across + 1, last), across, last]
                 kept, transposed = Axes.merged(order, *kept), True
                 break

@@ -18,8 +18,8 @@ Constants = tuple[tuple[str, int | str], ...]
 
 def inverse(divisor: int) -> int:
     """A multiplier and a shift that divide any number below 2**31, as `quotient` takes them."""
-    shift = 31 + (divisor - 1).bit_length()
-    return -(-(1 << shift) // divisor) | shift << 32
+    shift = (divisor - 1).bit_length()
+    return -(-(1 << 31 + shift) // divisor) | shift << 32
 
 
 class Axes(NamedTuple):
@@ -93,6 +93,12 @@ class Walk(NamedTuple):
     @property
     def widest_pack(self) -> int:
         return VECTOR_BYTES // max([ITEMSIZE[each.dtype] for each in self.inputs])
+
+    @property
+    def inputs_alike(self) -> bool:
+        """Whether an element lies equally many bytes into each input, and as far into a pack."""
+        layouts = zip(self.inputs, self.kept.strides, self.reduced.strides, strict=False)
+        return len({(ITEMSIZE[x.dtype], x.misalignment, *strides) for x, *strides in layouts}) == 1
 
     def phases(self, array: int, direction: str, pack: int) -> list[int]:
         """Where in a pack an array starts, and how far each axis but `direction`'s last moves

@@ -1,6 +1,7 @@
 """What the reduction families share: their arguments, and the merging of a split."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from isaac_py.core.device import MAX_CLUSTER, Device
@@ -9,7 +10,7 @@ from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.elementwise.formula import Formula
-from isaac_py.ops.elementwise.walk import Axes, Walk, inverse
+from isaac_py.ops.elementwise.walk import Axes, Walk, inverse, stored_bytes
 from isaac_py.ops.reduce.problem import Reduction
 
 COMBINE = "reduce/combine.cl"
@@ -20,6 +21,7 @@ RESIDENT_THREADS = 1024
 
 _NO_FORMULA = Formula("", "")
 _STATES_A_THREAD = 4  # that reduce/combine.cl has in flight
+_LEAD_SHARE = 6  # of the cache; a longer lead is lost before it is read
 _CPU_RESULTS_A_BLOCK = 4096
 
 
@@ -32,7 +34,12 @@ def _common(problem: Reduction) -> tuple[dict[str, int | str], dict[str, int]]:
 
 
 def combine(
-    problem: Reduction, partials: int, split: int, device: Device, schedule: Schedule
+    problem: Reduction,
+    partials: int,
+    split: int,
+    device: Device,
+    schedule: Schedule,
+    eager: bool = False,
 ) -> None:
     """Finish each result from its `split` states in the slot `partials`."""
     first = problem.walk
@@ -49,7 +56,7 @@ def combine(
         "threads": threads,
         "turns": turns,
     }
-    sizes |= {"split": split, "group_shift": shift}
+    sizes |= {"split": split, "group_shift": shift, "admits_early": eager}
     source = walk.source(COMBINE, tuple(sizes), **constants)
     blocks = ceil_div(walk.results, (threads >> shift) * turns)
     slots = first.slots[-1], partials
@@ -81,6 +88,9 @@ def gpu_tiling(
 
 @dataclass(frozen=True)
 class ReduceFamily(Family[Reduction]):
+    def family_sizes(self, problem: Reduction) -> dict[str, int]:
+        return {}
+
     def launch(
         self,
         problem: Reduction,
@@ -95,6 +105,7 @@ class ReduceFamily(Family[Reduction]):
         in_scratch = split > 1 and not clustered
         partials = schedule.scratch(walk.results * split * MAX_STATE_BYTES) if in_scratch else 0
         constants, common_sizes = _common(problem)
+        sizes = sizes | self.family_sizes(problem)
         sizes = {**common_sizes, **sizes, "split_inverse": inverse(split), "clustered": clustered}
         source = walk.source(self.templates[0], tuple(sizes), **constants | own)
         arguments = (*walk.arguments(int(own.get("lanes", 1))), *sizes.values())
@@ -103,4 +114,27 @@ class ReduceFamily(Family[Reduction]):
             Launch(source, tiles * split, threads, slots, arguments, 0, split if clustered else 1)
         )
         if in_scratch:
-            combine(problem, partials, split, self.device, schedule)
+            combine(problem, partials, split, self.device, schedule, bool(sizes.get("lead_bytes")))
+
+
+@dataclass(frozen=True)
+class SplitFamily(ReduceFamily):
+    """A GPU family whose blocks may share a result."""
+
+    max_split: int
+    eager: int  # prefetches the start of the inputs as a whole, not each block's first loads
+
+    @staticmethod
+    def split_space(device: Device) -> dict[str, Sequence[int]]:
+        return {"max_split": (1, MAX_CLUSTER, MAX_SPLIT), "eager": range(1 + device.has_clusters)}
+
+    def accepts(self, problem: Reduction) -> bool:
+        first = problem.walk.inputs[0]
+        return not self.eager or (
+            problem.walk.inputs_alike and first.span() == (0, stored_bytes(first))
+        )
+
+    def family_sizes(self, problem: Reduction) -> dict[str, int]:
+        inputs = problem.walk.inputs
+        lead = min(stored_bytes(inputs[0]), self.device.cache_bytes // _LEAD_SHARE // len(inputs))
+        return {"lead_bytes": lead * self.eager}

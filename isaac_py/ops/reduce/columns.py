@@ -13,7 +13,7 @@ from isaac_py.ops.reduce.base import (
     COMBINE,
     MAX_SPLIT,
     RESIDENT_THREADS,
-    ReduceFamily,
+    SplitFamily,
     gpu_tiling,
     shares,
 )
@@ -21,11 +21,10 @@ from isaac_py.ops.reduce.problem import Reduction
 
 
 @dataclass(frozen=True)
-class Columns(ReduceFamily):
+class Columns(SplitFamily):
     threads: int
     loads: int  # rows that a thread has in flight
     threads_across: int
-    max_split: int
 
     family = "columns"
     templates = ("reduce/columns.cl", COMBINE)
@@ -38,7 +37,7 @@ class Columns(ReduceFamily):
             "threads": (128, 256),
             "loads": (2, 4, 8),
             "threads_across": tuple(1 << shift for shift in range(9)),
-            "max_split": (1, MAX_CLUSTER, MAX_SPLIT),
+            **cls.split_space(device),
         }
 
     @classmethod
@@ -48,7 +47,7 @@ class Columns(ReduceFamily):
         clustered = [(128, 4, 16), (128, 4, 64), (128, 4, 128), (128, 8, 8), (128, 8, 64)]
         whole = [(128, 2, 16), (256, 8, 4), (256, 8, 8)]
         limits = {MAX_SPLIT: split, MAX_CLUSTER: clustered, 1: whole}
-        return [(*each, limit) for limit, kernels in limits.items() for each in kernels]
+        return [(limit, 0, *each) for limit, kernels in limits.items() for each in kernels]
 
     def valid(self) -> bool:
         fits = self.threads_across <= self.threads <= self.device.max_threads

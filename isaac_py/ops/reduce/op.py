@@ -19,6 +19,7 @@ from isaac_py.ops.reduce.problem import REDUCTIONS, as_reduction, result_dtype
 from isaac_py.ops.reduce.reference import expected_reduction
 from isaac_py.ops.reduce.rows import Rows
 from isaac_py.ops.reduce.staged import Staged
+from isaac_py.ops.reduce.strips import Strips
 
 # Sums over two arrays that a shape may name, beside the plain reductions.
 TRANSFORMS = {"dot": "x * y", "sqdiff": "(x - y)**2"}
@@ -37,7 +38,7 @@ class ReduceCase(Case):
 class ReduceOp(Op):
     name = "reduce"
     dtypes = FLOATS
-    families = (Columns, Rows, Staged, CpuColumns, CpuShortRows, CpuRows)
+    families = (Columns, Rows, Strips, Staged, CpuColumns, CpuShortRows, CpuRows)
     shape_columns = ("shape",)
 
     def case(self, shape: str, dtype: str) -> ReduceCase:
@@ -85,7 +86,9 @@ class ReduceOp(Op):
             "77x301@1",
             "2111x3@1",
         ]
-        shapes += ["1500x7@1", "700x13@1", "400x27@1", "333x61@1"]
+        shapes += ["333x61@1", "9x701@1"]
+        shapes += [f"{4000 // n}x{n}@1" for n in (2, 4, 6, 7, 8, 13, 27)]
+        shapes += ["2x5001@0", "5x2999@0", "13x2500@0", "41x29x7@1", "5x333x5@1", "301x1203@0"]
         names = _TUNED[:1] if narrow else _TUNED
         return [self.case(f"{name}:{shape}", dtype) for name in names for shape in shapes]
 

@@ -34,12 +34,16 @@ def expected_reduction(
         values = np.asarray(values)
         if reduction in CHOOSERS or result not in FLOATS:
             return Expected(values)
-        size = (
-            getattr(np, reduction)(np.abs(x), -1)
-            if reduction in ("sum", "mean")
-            else np.abs(values)
-        )
-        roundings = length if reduction == "prod" else _ROUNDINGS
+        adds = reduction in ("sum", "mean")
+        size = getattr(np, reduction)(np.abs(x), -1) if adds else np.abs(values)
+        return within_rounding(values, size, result, length if reduction == "prod" else _ROUNDINGS)
+
+
+def within_rounding(
+    values: np.ndarray, size: np.ndarray, result: str, roundings: int = _ROUNDINGS
+) -> Expected:
+    """Exact `values`, reached by rounding numbers of up to this size so many times."""
+    with np.errstate(all="ignore"):
         tolerance = roundings * UNIT_ROUNDOFF[wide(result)] * size
         smallest = 2.0**-14 if result == "float16" else np.finfo(wide(result)).tiny
         tolerance += 2 * UNIT_ROUNDOFF[result] * (np.abs(values) + smallest)

@@ -13,7 +13,7 @@ from isaac_py.ops.reduce.base import (
     COMBINE,
     MAX_SPLIT,
     RESIDENT_THREADS,
-    ReduceFamily,
+    SplitFamily,
     gpu_tiling,
     shares,
 )
@@ -23,11 +23,10 @@ _MAX_BATCH = 32
 
 
 @dataclass(frozen=True)
-class Rows(ReduceFamily):
+class Rows(SplitFamily):
     threads: int
     loads: int  # packs that a thread has in flight
     threads_per_row: int
-    max_split: int
 
     family = "rows"
     templates = ("reduce/rows.cl", COMBINE)
@@ -40,13 +39,13 @@ class Rows(ReduceFamily):
             "threads": (128, 256, 512, 1024),
             "loads": (2, 4),
             "threads_per_row": tuple(1 << shift for shift in range(11)),
-            "max_split": (1, MAX_CLUSTER, MAX_SPLIT),
+            **cls.split_space(device),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        groups = [(128, loads, 1 << shift, 1) for loads in (4, 2) for shift in range(5)]
-        return [*groups, (128, 2, 128, MAX_CLUSTER), (128, 4, 128, MAX_SPLIT)]
+        groups = [(1, 0, 128, loads, 1 << shift) for loads in (4, 2) for shift in range(5)]
+        return [*groups, (MAX_CLUSTER, 0, 128, 2, 128), (MAX_SPLIT, 0, 128, 4, 128)]
 
     def valid(self) -> bool:
         whole_block = self.threads_per_row == self.threads
@@ -54,7 +53,7 @@ class Rows(ReduceFamily):
         return self.threads <= self.device.max_threads and (whole_block or shares_block)
 
     def accepts(self, problem: Reduction) -> bool:
-        return problem.along_rows
+        return problem.along_rows and super().accepts(problem)
 
     def tiling(self) -> Tiling:
         group, resident = self.threads_per_row, RESIDENT_THREADS // self.threads
