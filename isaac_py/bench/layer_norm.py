@@ -29,7 +29,7 @@ def _ours(problem: Norm) -> Function:
     return lambda *arrays: function(*arrays[:-1], **{keyword: arrays[-1]})
 
 
-def _torch_forward(problem: Norm) -> Function:
+def torch_forward(problem: Norm) -> Function:
     from torch.nn import functional
 
     norm = functional.layer_norm if problem.centred else functional.rms_norm
@@ -85,7 +85,7 @@ def _torch_peers(case: Case, bench: Workbench) -> dict[str, Function]:
     if problem.backward:
         eager = _torch_backward(problem, *(tensors.random(x, 1)[0] for x in case.inputs[1:3]))
     else:
-        eager = _torch_forward(problem)
+        eager = torch_forward(problem)
     if eager is None:
         return {}
     peers = {"PyTorch": eager}

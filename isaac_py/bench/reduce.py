@@ -9,11 +9,13 @@ import numpy as np
 from isaac_py.bench.peers import Peer, namespaces, shared_arguments
 from isaac_py.bench.runner import OURS, Benchmark
 from isaac_py.bench.workbench import Workbench
-from isaac_py.core.op import Case
+from isaac_py.core.op import Case, Expected
 from isaac_py.ops.reduce import api
 from isaac_py.ops.reduce.op import OP, TRANSFORMS, ReduceCase
+from isaac_py.ops.reduce.problem import CHOOSERS
+from isaac_py.ops.reduce.reference import within_rounding
 
-_CHECKED_ELEMENTS = 2_000_000
+_CHECKED_ELEMENTS = 300_000
 _TORCH_NAMES = {"max": "amax", "min": "amin"}
 
 
@@ -52,6 +54,24 @@ def _peer(xp: Any, name: str, axis: Any, rank: int) -> Callable[..., Any] | None
     return partial(getattr(xp, _TORCH_NAMES.get(name, name)), **options)
 
 
+def _axis(case: ReduceCase) -> Any:
+    axes = case.axes
+    return None if len(axes) == len(case.inputs[0].shape) else axes if axes[1:] else axes[0]
+
+
+def _expected_by_torch(case: ReduceCase, bench: Workbench, inputs: list[Any]) -> Expected | None:
+    """In float64 on the device, since the host would take seconds over a long axis."""
+    peer = _peer(bench.xp, case.name, _axis(case), len(case.inputs[0].shape))
+    if peer is None or case.name == "prod":
+        return None
+    values = bench.to_numpy(peer(*(x.double() for x in inputs)))
+    if case.name in CHOOSERS:
+        return Expected(values)
+    adds = case.name in ("sum", "mean", "dot")
+    size = bench.to_numpy(peer(*(x.double().abs() for x in inputs))) if adds else values
+    return within_rounding(values, size, case.problem.dtype)
+
+
 class ReduceBenchmark(Benchmark):
     op = OP
     default_shapes = ("sum:10000000", "sum:100000x100@0", "argmax:60000x30@1", "var:2867x2867@0")
@@ -62,8 +82,7 @@ class ReduceBenchmark(Benchmark):
 
     def contenders(self, case: Case, bench: Workbench) -> dict[str, Callable[..., Any]]:
         assert isinstance(case, ReduceCase)
-        axes, rank = case.axes, len(case.inputs[0].shape)
-        axis = None if len(axes) == rank else axes if len(axes) > 1 else axes[0]
+        axis, rank = _axis(case), len(case.inputs[0].shape)
         found: dict[str, Callable[..., Any]] = {
             OURS: Peer(_ours(case.name, axis, rank), bench.library)
         }
@@ -86,9 +105,12 @@ class ReduceBenchmark(Benchmark):
             longest = max(kept, key=shape.__getitem__)
             count = _CHECKED_ELEMENTS * shape[longest] // (walk.results * walk.length) + 1
             piece[longest] = slice(max(shape[longest] - count, 0), None)
-        inputs = [bench.to_numpy(x[tuple(piece)]) for x in arguments[0][bench.library]]
+        inputs = [x[tuple(piece)] for x in arguments[0][bench.library]]
+        is_long = bench.library == "torch" and walk.length > _CHECKED_ELEMENTS
+        expected = _expected_by_torch(case, bench, inputs) if is_long else None
+        expected = expected or OP.reference(case, list(map(bench.to_numpy, inputs)))[0]
         actual = np.asarray(bench.to_numpy(result))[tuple(piece[axis] for axis in kept)]
-        return OP.reference(case, inputs)[0].mismatch(np.asarray(actual))
+        return expected.mismatch(np.asarray(actual))
 
 
 BENCHMARK = ReduceBenchmark()
