@@ -11,7 +11,7 @@ devices:
        int1: 15700}
     # A cluster lies within one group of units, so clusters of 1 to 8 blocks can use only so many.
     cluster_units: &hopper_clusters [132, 132, 117, 120, 110, 102, 105, 120]
-    models: {cuda: h100}
+    models: {cuda: h100, opencl: h100-opencl}
   - names: ["NVIDIA H200"]
     units: 132
     launch_us: 1.06

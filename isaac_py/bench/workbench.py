@@ -197,7 +197,8 @@ class PyOpenCLBench(Workbench):
 
         super().__init__(device)
         self.xp, self._driver = pyopencl.array, driver_for(device)
-        self.queue = self._driver.stream
+        # Not the driver's own queue, where profiling makes every event slow.
+        self.queue = pyopencl.CommandQueue(self._driver.stream.context)
         self._pool = MemoryPool(ImmediateAllocator(self.queue))  # for results, which inherit it
 
     def from_numpy(self, array: np.ndarray) -> Any:
@@ -223,7 +224,17 @@ class PyOpenCLBench(Workbench):
     def record(self, calls: Sequence[Call]) -> Replay:
         if self.device.host_memory:
             return super().record(calls)
-        return lambda: self._driver.time([([], calls)])[0]
+        from isaac_py.backends.opencl.driver import holding
+
+        def replay() -> float:
+            with holding(self.queue):
+                for call in calls:
+                    call()
+                start = time.perf_counter()
+            self.synchronize()
+            return 1e6 * (time.perf_counter() - start)
+
+        return replay
 
 
 _WORKBENCHES = {each.library: each for each in (NumPyBench, TorchBench, CuPyBench, PyOpenCLBench)}

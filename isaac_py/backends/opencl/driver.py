@@ -9,7 +9,8 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from operator import itemgetter
@@ -71,6 +72,27 @@ def build(device: Device, text: str) -> bytes:
     return bytes(_built(_own_context(device.index), text).get_info(cl.program_info.BINARIES)[0])
 
 
+@cache
+def _enqueue_function() -> Any:
+    """That of the loader which PyOpenCL uses, where symbols can be looked up through a module."""
+    return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+
+
+def _enqueuer(kernel: Any, items: tuple[int], group: tuple[int]) -> Callable[[Any], object]:
+    """PyOpenCL asks for an event with each launch, which costs a GPU more than a small kernel."""
+    if not (function := _enqueue_function()):
+        return lambda queue: cl.enqueue_nd_range_kernel(queue, kernel, items, group)
+    grid = (ctypes.byref(ctypes.c_size_t(*each)) for each in (items, group))
+    arguments = ctypes.c_void_p(kernel.int_ptr), 1, None, *grid, 0, None, None
+
+    def enqueue(queue: Any) -> None:
+        if status := function(ctypes.c_void_p(queue.int_ptr), *arguments):
+            reason = cl.status_code.to_string(status, "error %d")
+            raise DeviceError(f"OpenCL could not launch {kernel.function_name}: {reason}")
+
+    return enqueue
+
+
 @dataclass(slots=True)
 class _HostLaunch:
     """Returns when the kernel has run, which keeps the arrays alive and is what NumPy does."""
@@ -104,6 +126,17 @@ class _HostLaunch:
         code.add(f" done = {name(cl.enqueue_nd_range_kernel, 'enqueue')}({target})")
         if not inline:
             code.add("done.wait()")
+
+
+@contextmanager
+def holding(queue: cl.CommandQueue) -> Iterator[None]:
+    """Nothing runs until the queue is full, so that the host's pace is not measured."""
+    gate = cl.UserEvent(queue.context)
+    cl.enqueue_barrier(queue, wait_for=[gate])
+    try:
+        yield
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
 
 
 class OpenClDriver(Driver):
@@ -142,7 +175,7 @@ class OpenClDriver(Driver):
             inline = (launch.blocks == 1 or launch.serial) and self._inline_queue
             return _HostLaunch(kernel, lock, pack, slots, sizes, grid, inline or None)
         pick, count = itemgetter(*slots, -1), len(launch.pointers)
-        enqueue = cl.enqueue_nd_range_kernel
+        enqueue = _enqueuer(kernel, *grid)
         set_bytes, set_buffer = kernel._set_arg_buf, kernel.set_arg
 
         def run_on_buffers(values: list[Any]) -> None:
@@ -152,7 +185,7 @@ class OpenClDriver(Driver):
                 set_bytes(0, pack(*[each.offset for each in pointers], *picked[count:-1], sizes))
                 for index, pointer in enumerate(pointers, 1):
                     set_buffer(index, pointer.buffer)
-                enqueue(values[-1], kernel, *grid)
+                enqueue(values[-1])
 
         return run_on_buffers
 
@@ -209,17 +242,12 @@ class OpenClDriver(Driver):
         return 1e6 * len(times) * sorted(times)[len(times) // 3] if times else 0.0
 
     def _time_on_device(self, warm_up: Sequence[Work], timed: Sequence[Work]) -> float:
-        # The queue is held until it is full, so that the host's pace is not measured.
-        gate = cl.UserEvent(self.context)
-        cl.enqueue_barrier(self.stream, wait_for=[gate])
         marks = []
-        try:
+        with holding(self.stream):
             for works in (warm_up, timed):
                 for work in works:
                     work()
                 marks.append(cl.enqueue_marker(self.stream))
-        finally:
-            gate.set_status(cl.command_execution_status.COMPLETE)
         self.stream.finish()
         return float(marks[1].profile.end - marks[0].profile.end) / 1e3
 

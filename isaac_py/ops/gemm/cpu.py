@@ -211,7 +211,9 @@ class CpuStreamed(Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(0, 184, 128 if dtype == "float64" else 256, 6), (1, 184, 128, 6)]
+        held_kb = 768 if device.shared_bytes >= 1 << 20 else 184
+        depth = 128 if dtype == "float64" and held_kb < 256 else 256
+        return [(0, held_kb, depth, 6), (1, held_kb, 128, 6)]
 
     def accepts(self, problem: Gemm) -> bool:
         # `c` may be the result itself, which the running sums would overwrite.

@@ -12,14 +12,10 @@ from isaac_py.ops.gemm.problem import Gemm
 # Threads along m and n, a thread's squares along m and n, and the depth of a step.
 _BLOCKS = [
     (16, 16, 2, 2, 8),
-    (16, 16, 2, 2, 16),
-    (8, 16, 2, 2, 8),
     (8, 16, 2, 2, 16),
     (8, 16, 4, 2, 8),
-    (8, 8, 2, 2, 8),
     (8, 16, 2, 1, 16),
     (16, 16, 1, 1, 16),
-    (16, 16, 1, 1, 32),
     (8, 16, 1, 1, 32),
     (8, 8, 1, 1, 32),
 ]
@@ -45,7 +41,7 @@ class Quads(GemmFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        blocks = (16, 16, 2, 2, 8), (8, 16, 2, 1, 16), (8, 8, 1, 1, 32)
+        blocks = (8, 16, 2, 2, 16), (8, 16, 2, 1, 16), (8, 16, 1, 1, 32), (8, 8, 1, 1, 32)
         return [(*block, fill) for block in blocks for fill in (0, 2)]
 
     @property

@@ -118,7 +118,8 @@ class CpuLookup(CpuFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(1, 4, 256, 256), (1, 4, 64, 256), (1, 1, 256, 64), (1, 1, 64, 64)]
+        pairs = device.vector_bytes // 32
+        return [(pairs, 4, 256, 256), (pairs, 4, 64, 256), (1, 1, 256, 64), (1, 1, 64, 64)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
