@@ -12,12 +12,15 @@ from isaac_py.backends import host_memory
 from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
+from isaac_py.core.paths import SHIPPED_MODELS
 from isaac_py.ops import find_op
 from isaac_py.ops.gemm.cpu import CpuStreamed
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.xnor.op import OP as XNOR
+from isaac_py.predictor.catalogue import find_model
 from isaac_py.tuning import tasks
+from isaac_py.tuning.store import read_timings
 from tests.support import check, families, forcing, needs_cpu, python, working_devices
 
 XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
@@ -136,3 +139,23 @@ def test_vectors_of_other_cpus_give_right_answers(op):
         job = tasks.Job(op, device, "float32" if "float32" in op.dtypes else op.dtypes[0])
         for kernel in {each.family: each for each in op.starters(*job[1:])}.values():
             assert tasks.verify(job, kernel.name, narrow=True) is None, kernel.name
+
+
+SHIPPED = [
+    path for name in ("zen2", "h100-opencl") for path in SHIPPED_MODELS.glob(f"{name}/*.npz")
+]
+
+
+@pytest.mark.usefixtures("home")
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_shipped_models_serve_their_devices_and_match_todays_templates(path):
+    header, _ = read_timings(path.parent / "timings" / path.name)
+    model = find_model(find_op(header["op"]), Device(**header["device"]), header["dtype"])
+    assert (model.origin, model.path, model.stale) == ("shipped", path, False)
+
+
+@pytest.mark.usefixtures("home")
+def test_a_cpu_borrows_models_only_from_one_like_it():
+    laptop = replace(XEON, units=4, vector_bytes=32)
+    origins = [find_model(OP, each, "float32").origin for each in (laptop, XEON)]
+    assert origins == ["nearest", "analytical"]
