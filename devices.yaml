@@ -6,6 +6,8 @@ devices:
     units: 132
     launch_us: 1.06
     gb_per_s: 3050
+    # Units that a cluster of over two blocks can lie within. The other 8 are in groups of two.
+    cluster_groups: &hopper_groups [18, 18, 16, 16, 16, 16, 16, 8]
     tflops: &hopper
       {fma: 62, fma64: 31, float16: 780, bfloat16: 780, float32: 130, float64: 62, int8: 1560,
        int1: 15700}
@@ -16,6 +18,7 @@ devices:
     units: 132
     launch_us: 1.06
     gb_per_s: 4300
+    cluster_groups: *hopper_groups
     tflops: *hopper
     cluster_units: *hopper_clusters
 

@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 
 import isaac_py as isaac
 from isaac_py.core.dtypes import numpy_dtype
+from isaac_py.ops.gemm.dmma import Dmma
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.problem import ACTIVATIONS, result_dtype
 from isaac_py.ops.gemm.reference import expected_gemm
-from tests.support import check, families, forcing, random, spread
+from isaac_py.ops.gemm.wgmma import Wgmma
+from isaac_py.runtime.devices import driver_for, find_device
+from isaac_py.tuning.verify import find_fault
+from tests.support import H100, check, families, forcing, needs_cuda, random, spread
 
 SIZES = st.integers(1, 9) | st.integers(10, 290) | st.sampled_from([16, 64, 128, 136, 256])
 DEPTHS = SIZES | st.sampled_from([0, 512, 1000, 2051])
@@ -114,3 +118,46 @@ class TestFloat32LosesNothing:
         with np.errstate(invalid="ignore"):
             plain = (a[:, :, None].astype(np.float64) * b).sum(1)
         np.testing.assert_allclose(product(a, b), plain, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", OP.dtypes)
+def test_scratch_memory_stays_within_twice_the_operands(dtype):
+    rng, kernels = np.random.default_rng(0), OP.kernels(H100, dtype)
+    for _ in range(15):
+        case = OP.case(OP.sample(rng, H100, dtype, False), dtype)
+        for kernel in kernels:
+            if kernel.accepts(case.problem):
+                for split in (1, kernel.tiling().max_split):
+                    scratch_bytes = case.schedule(kernel, split).scratch_bytes
+                    assert scratch_bytes <= 2 * case.problem.nbytes + 1024, kernel.name
+
+
+@pytest.mark.parametrize(("tiles", "cluster"), [(15, 8), (16, 6), (22, 5), (30, 4), (40, 2)])
+def test_clusters_that_split_k_all_run_at_once(tiles, cluster):
+    kernel = Wgmma(H100, "float16", 128, 128, 1, 1, 8, 0, 0)
+    (launch,) = OP.case(f"128x{128 * tiles}x16384", "float16").schedule(kernel, 8).launches
+    assert (launch.blocks, launch.cluster) == (tiles * cluster, cluster)
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    ("family", "dtype", "parameters", "shape"),
+    [
+        *((Dmma, "float64", (128, cols, 1, 1, 1, 0), "2100x2203x328nt") for cols in (8, 40, 56)),
+        (Wgmma, "float16", (128, 96, 1, 2, 1, 0, 0), "4989x4143x18tt"),
+    ],
+)
+def test_slow_ragged_stores_do_not_upset_the_ring(family, dtype, parameters, shape):
+    """They hold up a warp's loads and releases: a stage must not be refilled before the loads,
+    nor a block end before the releases."""
+    device = find_device("cuda")
+    if device.arch != 90:
+        pytest.skip("needs sm_90")
+    case = OP.case(shape, dtype)
+    inputs = OP.random_inputs(case, np.random.default_rng(0))
+    schedule, expected = (
+        case.schedule(family(device, dtype, *parameters), 1),
+        OP.reference(case, inputs),
+    )
+    for _ in range(3):
+        assert not find_fault(driver_for(device), case, schedule, inputs, expected)

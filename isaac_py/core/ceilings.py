@@ -61,6 +61,17 @@ def _cpus() -> list[tuple[str, dict[str, Any]]]:
     return list(_catalogue()["cpus"].items())
 
 
+@cache
+def clusters_at_once(device: Device, size: int, resident: int) -> int:
+    """How many clusters of `size` blocks run together, with `resident` blocks on each unit."""
+    if size <= 2:
+        return device.units * resident // size
+    entry = _entry(device) or {}
+    listed = entry.get("cluster_groups") if entry.get("units") == device.units else None
+    groups = listed or [16] * (device.units // 16) + [device.units % 16]
+    return sum(units * resident // size for units in groups)
+
+
 def shipped_folder(device: Device) -> str | None:
     """The folder of models/ that was tuned on this device or on its twin."""
     if device.kind == "cpu":

@@ -1,58 +1,66 @@
 // float64 GEMM on Hopper: the TMA pipeline feeds mma.sync, since wgmma has no float64.
 // A consumer warp owns 16 rows of the tile and all its columns. With no loads and no block-wide
 // barriers of their own, the warps keep the tensor cores busy, so this wins all but tiny problems.
-{% include "common/ptx.cuh" %}
-{% include "common/hopper.cuh" %}
-{% include "gemm/epilogue.h" %}
-{% include "gemm/tile_store.cuh" %}
+{% include "gemm/hopper_parts.cuh" %}
 {% include "gemm/mma_atoms.cuh" %}
 {% include "gemm/swizzled_tile.cuh" %}
 
 using BTile = SwizzledTile<B_K_MAJOR, CEIL_DIV(TILE_N, 16) * 16>;
 
 DEVICE bool all_mapped(const Args* args) { return args->a_mapped && args->b_mapped; }
-DEVICE int producer_threads(const Args* args) { return all_mapped(args) ? 1 : 128; }
-DEVICE int producer_arrivals(const Args* args) { return all_mapped(args) ? 1 : 129; }
 DEVICE void prefetch_maps(const Args* args) {
     if (args->a_mapped) prefetch_map(&args->a_map);
     if (args->b_mapped) prefetch_map(&args->b_map);
 }
 
-DEVICE void load_tile(const Args* args, const Place& place, Ring<STAGES, PAIR>& ring, char* shared) {
-    ROLLED for (int k = place.k_begin; k < (int)place.k_end; k += TILE_K, ring.advance()) {
-        const u32 stage = shared_address(shared) + ring.stage * STAGE_BYTES, b_tile = stage + ATile::BYTES;
-        ring.await_empty();
-        if (THREAD_ID == 0) barrier_expect(ring.full(), args->a_mapped * ATile::BYTES + args->b_mapped * BTile::BYTES);
-        load_a(args, place, k, stage, ring.full());
-        if (!args->b_mapped)
-            BTile::copy(b_tile, &ELEMENT(INPUT, b, place, k, place.col), args->b_col, args->b_row, args->n - place.col, place.k_end - k);
-        else if (THREAD_ID == 0)
-            BTile::load(b_tile, &args->b_map, ring.full(), place.col, k, BATCH_COORDINATES(b, place));
-        if (!all_mapped(args)) barrier_arrive_after_copies(ring.full());
-    }
-}
+struct Loader {
+    ATile a;
+    BTile b;
 
-DEVICE void multiply_tile(f64 (&sums)[1][TILE_N / 2], Ring<STAGES, PAIR>& ring, char* shared, int group_row, int steps) {
-    const int lane = THREAD_ID % 32, row = group_row + THREAD_ID / 32 % 4 * 16 + lane / 4;
+    DEVICE Loader(const Args* args, const Place& place)
+        : a(a_tile_at(args, place)), b(&ELEMENT(INPUT, b, place, place.k_begin, place.col), args->b_col, args->b_row, MIN(args->n - place.col, TILE_N)) {}
+
+    DEVICE void start_tma(const Args* args, const Place& place, int k, u32 stage, u32 barrier) const {
+        barrier_expect(barrier, args->a_mapped * ATile::BYTES + args->b_mapped * BTile::BYTES);
+        if (args->a_mapped) ATile::load(stage, &args->a_map, barrier, place.row, k, BATCH_COORDINATES(a, place));
+        if (args->b_mapped) BTile::load(stage + ATile::BYTES, &args->b_map, barrier, place.col, k, BATCH_COORDINATES(b, place));
+    }
+
+    DEVICE void start_copies(const Args* args, int depth, u32 stage) {
+        if (!args->a_mapped) a.copy(stage, args->a_row, args->a_col, depth);
+        if (!args->b_mapped) b.copy(stage + ATile::BYTES, args->b_col, args->b_row, depth);
+    }
+};
+
+DEVICE void multiply_tile(f64 (&sums)[TILE_N / 2], StageRing& ring, char* shared, int group_row, int steps) {
+    const int lane = threadIdx.x % 32, row = group_row + threadIdx.x / 32 % 4 * 16 + lane / 4;
     // The order of K within a step is free. These pairs avoid bank conflicts in either layout.
-    const int first_pair = 0x6530 >> lane % 4 * 4 & 7;
-    UNROLLED for (int i = 0; i < TILE_N / 2; ++i) sums[0][i] = 0;
-    ROLLED for (int step = 0; step < steps; ++step) {
+    const int k = 2 * (0x6530 >> lane % 4 * 4 & 7);
+    const u32 a_first = opaque(ATile::offset(row, k)), b_first = opaque(BTile::offset(lane / 4, k)), zero = opaque(lane) ^ lane;
+    UNROLLED for (int i = 0; i < TILE_N / 2; ++i) sums[i] = 0;
+    u32 previous = 0;
+    ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
         const char* stage = shared + ring.stage * STAGE_BYTES;
         ring.await_full();
+        // A release can overtake loads that are still in flight, so it waits a step.
+        if (step) ring.release(previous);
+        previous = ring.stage;
         UNROLLED for (int half = 0; half < 2; ++half) {
-            const int k = 2 * (first_pair ^ half);
-            const auto top = ATile::pair(stage, row, k), bottom = ATile::pair(stage, row + 8, k);
-            const Fragment a = {top.at[0], bottom.at[0], top.at[1], bottom.at[1]};
+            const auto top = ATile::pair(stage, a_first ^ ATile::offset(0, 2 * half));
+            const auto bottom = ATile::pair(stage, a_first ^ ATile::offset(8, 2 * half));
+            Fragment a = {top.at[0], bottom.at[0], top.at[1], bottom.at[1]};
+            // Vectors leave the values in the wrong registers. This has them moved only once.
+            if (A_K_MAJOR) UNROLLED for (int i = 0; i < 4; ++i)
+                a.values[i] = __hiloint2double(__double2hiint(a.values[i]) ^ zero, __double2loint(a.values[i]) ^ zero);
             UNROLLED for (int col = 0; col < TILE_N; col += 8) {
-                const auto b = BTile::pair(stage + ATile::BYTES + col / 16 * 2048, col % 16 + lane / 4, k);
-                multiply((f64(&)[4])sums[0][col / 2], a, {b.at[0], b.at[1]}, 0);
+                const auto b = BTile::pair(stage + ATile::BYTES + col / 16 * 2048, b_first ^ BTile::offset(col % 16, 2 * half));
+                multiply((f64(&)[4])sums[col / 2], a, {b.at[0], b.at[1]}, 0);
             }
         }
-        __syncwarp();
-        ring.release(ring.stage);
-        ring.advance();
     }
+    publish_shared();
+    __syncwarp();
+    ring.release(previous);
 }
 
 {% include "gemm/hopper_main.cuh" %}

@@ -2,12 +2,17 @@
 //
 // All threads copy STAGES - 1 steps ahead with cp.async. Warps divide the tile along M and N, and
 // for small tiles also along K. It needs one launch at any alignment, so on Hopper it wins small
-// and ragged problems, and all of float64; on other GPUs it is the main kernel.
+// ragged problems and batches of them; on other GPUs it is the main kernel.
 {% include "common/ptx.cuh" %}
 {% include "gemm/epilogue.h" %}
+{% include "gemm/finish.cuh" %}
 {% include "gemm/line_loader.cuh" %}
 {% include "gemm/mma_atoms.cuh" %}
 {% include "gemm/tile_store.cuh" %}
+#if __CUDA_ARCH__ >= 900
+{% include "common/hopper.cuh" %}
+{% include "gemm/cluster_sum.cuh" %}
+#endif
 
 constexpr int FRAGMENTS_M = TILE_M / WARPS_M / 16, FRAGMENTS_N = TILE_N / WARPS_N / 16;
 constexpr int SUM_PITCH = TILE_N + 8;
@@ -65,17 +70,26 @@ KERNEL(THREADS, RESIDENT) {
         stage = stage + 1 < STAGES ? stage + 1 : 0;
     }
 
+#if REPAIRS
+    UNROLLED for (int i = 0; i < FRAGMENTS_M * FRAGMENTS_N * 8; ++i) ((ACC*)sums)[i] *= SPLIT_UNSCALE;
+#endif
+#if __CUDA_ARCH__ >= 900
+    if (cluster_size() > 1) {
+        const ClusterSum<WARPS_K, THREADS / 32> sum(args, place, shared + SHARED_BYTES - 16, warp_row + lane / (2 * FRAGMENTS_N) * 16, warp_col + lane % (2 * FRAGMENTS_N) * 8, warp_k);
+        sum.open(THREAD_ID);
+        cluster_wait();
+        UNROLLED for (int i = 0; i < FRAGMENTS_M; ++i)
+            if (sum.exists(warp_row + 16 * i)) UNROLLED for (int j = 0; j < 2 * FRAGMENTS_N; ++j) sum.send(2 * FRAGMENTS_N * i + j, sums[i][j / 2][j % 2]);
+        return sum.finish(args, place, warp);
+    }
+#endif
     __syncthreads();
     ACC* tile = (ACC*)shared;
     UNROLLED for (int i = 0; i < 2 * FRAGMENTS_M; ++i)
         UNROLLED for (int j = 0; j < 2 * FRAGMENTS_N; ++j) {
             const ACC* pair = &sums[i / 2][j / 2][j % 2][i % 2 * 2];
             const int row = warp_k * TILE_M + warp_row + 8 * i + lane / 4, col = warp_col + 8 * j + lane % 4 * 2;
-#if REPAIRS
-            *(Pack<ACC, 2>*)&tile[row * SUM_PITCH + col] = {pair[0] * SPLIT_UNSCALE, pair[1] * SPLIT_UNSCALE};
-#else
             *(Pack<ACC, 2>*)&tile[row * SUM_PITCH + col] = {pair[0], pair[1]};
-#endif
         }
     if (WARPS_K > 1) {
         __syncthreads();
@@ -84,5 +98,6 @@ KERNEL(THREADS, RESIDENT) {
             UNROLLED for (int plane = 1; plane < WARPS_K; ++plane) *sum += sum[plane * TILE_M * SUM_PITCH];
         }
     }
-    finish_tile<SUM_PITCH, THREADS>(args, place, tile, THREAD_ID);
+    __syncthreads();
+    store_tile<TILE_N, SUM_PITCH, THREADS>(args, place, tile, place.row, place.col, MIN(args->m - place.row, TILE_M), THREAD_ID);
 }

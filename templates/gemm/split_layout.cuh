@@ -7,16 +7,6 @@ DEVICE char* split_group(const Args* args, const Place& place, i64 step, i64 gro
     return args->parts + ((batch * CEIL_DIV(args->k, 32) + step) * args->part_groups + group) * SPLIT_GROUP_BYTES;
 }
 
-// A lane's share of a group: eight values along K, of which the first `count` exist.
-DEVICE void load_eight(const Args* args, f32 (&values)[8], const f32* from, int count) {
-    if (count >= 8 && args->b_row == 1 && args->b_aligned) {
-        const auto eight = *(const Pack<f32, 8>*)from;
-        UNROLLED for (int i = 0; i < 8; ++i) values[i] = eight.at[i];
-    } else {
-        UNROLLED for (int i = 0; i < 8; ++i, from += args->b_row) values[i] = i < count ? *from : 0;
-    }
-}
-
 // Lane l holds column l % 8 of the group, from K = l / 8 * 8 on.
 DEVICE void store_parts(char* group, const f32 (&values)[8]) {
     u32 parts[3][4];

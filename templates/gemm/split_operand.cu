@@ -5,6 +5,16 @@
 {% include "gemm/split_float.cuh" %}
 {% include "gemm/split_layout.cuh" %}
 
+// A lane's share of a group: eight values along K, of which the first `count` exist.
+DEVICE void load_eight(const Args* args, f32 (&values)[8], const f32* from, int count) {
+    if (count >= 8 && args->b_row == 1 && args->b_aligned) {
+        const auto eight = *(const Pack<f32, 8>*)from;
+        UNROLLED for (int i = 0; i < 8; ++i) values[i] = eight.at[i];
+    } else {
+        UNROLLED for (int i = 0; i < 8; ++i, from += args->b_row) values[i] = i < count ? *from : 0;
+    }
+}
+
 KERNEL(THREADS, 1) {
     UNPACK_ARGS();
     const u32 lane = THREAD_ID % 32, groups = args->part_groups, steps = CEIL_DIV(args->k, 32);

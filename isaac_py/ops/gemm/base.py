@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from isaac_py.core.device import RESERVED_SHARED_BYTES, Device
+from isaac_py.core.ceilings import clusters_at_once
+from isaac_py.core.device import MAX_CLUSTER, RESERVED_SHARED_BYTES, Device
 from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, accumulator
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source, TensorMap
@@ -117,6 +118,10 @@ class GemmFamily(Family[Gemm]):
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         """Constants for the template, beyond the parameters and the layout."""
 
+    def tile_order(self, problem: Gemm, tiles_m: int, tiles_n: int, split: int) -> tuple[int, ...]:
+        """A family's last arguments, if it needs any to find its tile."""
+        return ()
+
     def tiling_with(self, **facts: Any) -> Tiling:
         (rows, cols, depth), batches = self.tile, self.batches_a_block
         step_bytes = batches * (rows + cols) * depth * ITEMSIZE[self.dtype]
@@ -152,18 +157,25 @@ class GemmFamily(Family[Gemm]):
         *,
         shared_bytes: int = 0,
         max_cluster: int = 1,
-        resident_blocks: int | None = None,
+        resident: int = 1,
+        persistent: bool = False,
         extras: Extras = _NO_EXTRAS,
         tile: tuple[int, int, int] | None = None,  # for kernels that take it at run time
     ) -> None:
         """Shares of K meet inside a cluster if there are at most `max_cluster`, and otherwise in
-        scratch memory. With `resident_blocks`, no more are launched, and each takes many tiles."""
+        scratch memory. `resident` blocks fit on a unit; if they are `persistent` no more are
+        launched, and each takes many tiles."""
         rows, cols, depth = tile or self.tile
         m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
         pitch = round_up(n, 4)
         share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
+        tiles_m, tiles_n = round_up(ceil_div(m, rows), self.tile_rows_together), ceil_div(n, cols)
+        tiles = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n
         if split > max_cluster:  # partial sums stay within half the size of the operands
             split = max(min(split, int(problem.nbytes) // (2 * share_bytes)), max_cluster)
+        if split <= max_cluster:  # a cluster that waited for a place would double the time
+            while split > 2 and tiles > clusters_at_once(self.device, split, resident):
+                split -= 1
         k_share = round_up(ceil_div(k or 1, split), depth)
         split = ceil_div(k or 1, k_share)
         in_scratch = split > max_cluster
@@ -171,20 +183,19 @@ class GemmFamily(Family[Gemm]):
         c, bias = problem.c or out, problem.bias or out
         partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
         pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
-        tiles_m, tiles_n = round_up(ceil_div(m, rows), self.tile_rows_together), ceil_div(n, cols)
         sizes: tuple[int, ...] = m, n, k, batches, problem.inner_batches, tiles_m, tiles_n
         sizes += split, k_share, pitch * in_scratch
         sizes += problem.a_aligned, problem.b_aligned, problem.out_aligned
         sizes += bool(problem.c), bool(problem.bias), ACTIVATIONS.index(problem.activation)
         sizes += _prefetch_bytes(problem, schedule.arrays)
         sizes += problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:]
-        blocks = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n * split
-        cluster = self.tile_rows_together
+        blocks, cluster = tiles * split, self.tile_rows_together
         if split > 1 and not in_scratch:
             cluster = split
-        elif resident_blocks:
-            blocks = min(blocks, resident_blocks)
-        arguments = pointers + extras.pointers, sizes + extras.sizes
+        elif persistent:
+            blocks = min(blocks, cluster * clusters_at_once(self.device, cluster, resident))
+        order = self.tile_order(problem, tiles_m, tiles_n, split)
+        arguments = pointers + extras.pointers, sizes + extras.sizes + order
         schedule.launches.append(
             Launch(
                 source, blocks, self.threads, *arguments, shared_bytes, cluster, extras.tensor_maps
@@ -195,6 +206,11 @@ class GemmFamily(Family[Gemm]):
             combine, threads, elements = _combiner(self.device, self.dtype, groups, self.repairs)
             blocks = ceil_div(batches * m * pitch, elements)
             schedule.launches.append(Launch(combine, blocks, threads, pointers, sizes))
+
+
+def inbox_bytes(tile_m: int, tile_n: int, dtype: str) -> int:
+    """What cluster_sum.cuh needs for one copy of a tile, however the cluster divides it."""
+    return (tile_m * tile_n + (MAX_CLUSTER - 1) * 16 * 8) * ITEMSIZE[accumulator(dtype)]
 
 
 def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: int) -> int:

@@ -16,8 +16,6 @@ _MORE_ARGUMENTS = more_arguments(("a_mapped", "b_mapped"), ("a_map", "b_map"))
 
 @dataclass(frozen=True)
 class Dmma(HopperFamily):
-    swap: int
-
     family = "dmma"
     templates = ("gemm/dmma.cu", COMBINE)
 
@@ -27,7 +25,7 @@ class Dmma(HopperFamily):
             return {}
         return {
             "tile_m": (64, 128),
-            "tile_n": (8, 16, 32, 40, 48, 56, 64, 80, 96, 112, 128),
+            "tile_n": (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128),
             "resident": (1, 2),
             "pair": (1,),
             "split_k": (1, 2, 4, MAX_CLUSTER, MAX_SPLIT),
@@ -43,12 +41,8 @@ class Dmma(HopperFamily):
         return self.tile_m, self.tile_n, 16
 
     @property
-    def transposes(self) -> bool:
-        return bool(self.swap)
-
-    @property
     def producer_registers(self) -> int:
-        return 56
+        return 72
 
     def stage_bytes(self, b_k_major: bool) -> int:
         return 128 * (self.tile_m + round_up(self.tile_n, 16))

@@ -6,26 +6,29 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from isaac_py.core.device import MAX_CLUSTER
-from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Signature, Source, TensorMap
 from isaac_py.core.operand import VECTOR_BYTES
-from isaac_py.ops.gemm.base import Extras, GemmFamily
+from isaac_py.ops.gemm.base import Extras, GemmFamily, inbox_bytes
 from isaac_py.ops.gemm.problem import Gemm, Matrix, result_dtype
 
 _MAX_STAGES = 12
 _WARP_STAGING_BYTES = 4096
-_BARRIER_BYTES = 16 * _MAX_STAGES
+_BARRIER_BYTES = 16 * (_MAX_STAGES + 1)
 # The kernels count rows, columns and K in 32 bits.
 _MAX_EXTENT = (1 << 31) - (1 << 10)
 _MAX_STRIDE_BYTES = 1 << 40
+_TILE_ORDER = "band", "per_split", "per_batch", "per_band", "per_rows", "per_last_rows"
+_BAND_ROWS = 2048
+_SHORT_K = 128
 
 
 def more_arguments(
     sizes: tuple[str, ...], maps: tuple[str, ...], pointers: tuple[str, ...] = ()
 ) -> Signature:
     """A family's own arguments, followed by those of hopper_store.cuh."""
-    return Signature(pointers, (*sizes, "out_mapped", "simple_epilogue"), (), (*maps, "out_map"))
+    return Signature(pointers, (*sizes, "out_mapped", *_TILE_ORDER), (), (*maps, "out_map"))
 
 
 def tensor_map(
@@ -64,13 +67,14 @@ class HopperFamily(GemmFamily):
     resident: int  # with 2, one block's start and stores overlap the other's products
     pair: int
     split_k: int
+    swap: int  # whether the kernel computes b.T @ a.T
 
     @abstractmethod
     def stage_bytes(self, b_k_major: bool) -> int: ...
 
     @property
-    def transposes(self) -> bool:
-        """Whether the kernel computes b.T @ a.T."""
+    def reworks(self) -> bool:
+        """Whether the producers change a stage after it has landed."""
         return False
 
     @property
@@ -79,7 +83,7 @@ class HopperFamily(GemmFamily):
 
     @property
     def consumers(self) -> int:
-        return min(self.tile_m // 64, 2)
+        return self.tile_m // 64
 
     @cached_property
     def threads(self) -> int:
@@ -105,19 +109,14 @@ class HopperFamily(GemmFamily):
 
     def fits(self, sum_registers: int) -> bool:
         # A cluster adds its sums in the memory of the stages and of the warps' staging.
-        sums_bytes = (
-            self.tile_m * (self.tile_n + 8) * ITEMSIZE[accumulator(self.dtype)] + _BARRIER_BYTES
-        )
+        sums_bytes = inbox_bytes(self.tile_m, self.tile_n, self.dtype) + _BARRIER_BYTES
         registers = min(65536 // (self.threads * self.resident) // 8 * 8, 232)
         if (self.consumers, self.resident) == (2, 1):
             registers = (504 - self.producer_registers) // 2
         return (
             all(stages >= 3 and size >= sums_bytes for stages, size in self._memory.values())
             and sum_registers + 40 <= registers
-            and (
-                self.pair == 1
-                or (self.split_k == self.resident == 1 and self.tile_m * self.tile_n >= 128 * 128)
-            )
+            and (self.pair == 1 or (self.resident == 1 and not 1 < self.split_k <= MAX_CLUSTER))
         )
 
     def accepts(self, problem: Gemm) -> bool:
@@ -126,9 +125,10 @@ class HopperFamily(GemmFamily):
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         stages, stage_bytes = self._memory[b_k_major][0], self.stage_bytes(b_k_major)
         return {
-            "swap": self.transposes,
+            "swap": self.swap,
             "consumers": self.consumers,
-            "row_blocks": self.tile_m // 64 // self.consumers,
+            "reworks": self.reworks,
+            "warp_staging_bytes": _WARP_STAGING_BYTES,
             "stages": stages,
             "stage_bytes": stage_bytes,
             "box_cols": self._box_cols,
@@ -137,36 +137,38 @@ class HopperFamily(GemmFamily):
         }
 
     def tiling(self) -> Tiling:
+        # Clusters of more than two cannot use every unit.
+        in_large_clusters = 2 < self.split_k <= MAX_CLUSTER and self.resident == 1
         tiling = self.tiling_with(
             rate=self.dtype,
             efficiency=min(1.0, (self.tile_n + 64) / 320 + 0.25 * (self.tile_m // 128))
             * (0.97 + 0.01 * self.pair),
             resident=self.resident,
             max_split=self.split_k,
-            # Clusters of more than two cannot use every unit.
-            split_fill=0.91 if 2 < self.split_k <= MAX_CLUSTER and self.resident == 1 else 1,
+            split_fill=0.91 if in_large_clusters else 1 / self.pair,
         )
         rows, cols, depth = self.tile_m * self.pair, self.tile_n, self.tile[2]
-        tile = (1, cols, rows, depth) if self.transposes else (1, rows, cols, depth)
+        tile = (1, cols, rows, depth) if self.swap else (1, rows, cols, depth)
         # TMA reads the cache faster than the estimate allows for, and pairs share their B.
         step_bytes = self.stage_bytes(True) / (1 + self.pair / 2)
         return tiling._replace(tile=tile, step_bytes=step_bytes, units=self.pair)
 
+    def tile_order(self, problem: Gemm, tiles_m: int, tiles_n: int, split: int) -> tuple[int, ...]:
+        # With a short K the result is most of the traffic, and is best written along its rows.
+        band = _BAND_ROWS // self.tile_m if problem.k > _SHORT_K or self.swap else 2
+        # hopper_main.cuh divides by multiplying.
+        divisors = split, tiles_m * tiles_n, band * tiles_n, band, tiles_m % band or band
+        return band, *[(1 << 62) // divisor + 1 for divisor in divisors]
+
     def _out_map(self, problem: Gemm) -> TensorMap | None:
         out, rows, cols, box = problem.out, problem.m, problem.n, (self._box_cols, 16)
-        if self.transposes:
-            out, rows, cols, box = out.transposed(), cols, rows, box[::-1]
         itemsize = ITEMSIZE[result_dtype(self.dtype)]
+        if self.swap:
+            out, rows, cols = out.transposed(), cols, rows
+            box = (64, 16) if itemsize == 2 else box[::-1]
         if cols * itemsize % VECTOR_BYTES:
             return None
         return tensor_map(problem, out, rows, cols, itemsize, box)
-
-    def _has_simple_epilogue(self, problem: Gemm) -> bool:
-        """At most alpha, a bias along the result's contiguous axis, and relu."""
-        plain_bias = not problem.bias or problem.bias[-2:] == (
-            (1, 0) if self.transposes else (0, 1)
-        )
-        return plain_bias and not problem.c and problem.activation in (None, "relu")
 
     def enqueue_pipeline(
         self,
@@ -178,14 +180,15 @@ class HopperFamily(GemmFamily):
         extras: Extras,
     ) -> None:
         out_map = self._out_map(problem)
-        sizes = (*extras.sizes, out_map is not None, self._has_simple_epilogue(problem))
+        sizes = (*extras.sizes, out_map is not None)
         self.enqueue_tiles(
             problem,
             split,
             schedule,
             source,
             shared_bytes=self._memory[b_k_major][1],
-            max_cluster=MAX_CLUSTER,
-            resident_blocks=self.device.units // self.pair * self.pair * self.resident,
+            max_cluster=MAX_CLUSTER if self.pair == 1 else 1,
+            resident=self.resident,
+            persistent=True,
             extras=Extras(extras.pointers, sizes, (*extras.tensor_maps, out_map)),
         )

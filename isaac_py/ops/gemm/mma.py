@@ -8,7 +8,7 @@ from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
-from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, inbox_bytes, resident_blocks
 from isaac_py.ops.gemm.problem import Gemm
 
 # Tensor cores truncate their sums. With fewer terms than this, that error would stand out
@@ -92,14 +92,16 @@ class Mma(GemmFamily):
     def _shared_bytes(self) -> dict[tuple[bool, bool], int]:
         planes = self._warp_grid[2]
         sums = planes * self.tile_m * (self.tile_n + 8) * ITEMSIZE[accumulator(self.dtype)]
+        sums = max(sums, planes * inbox_bytes(self.tile_m, self.tile_n, self.dtype))
         stages = {
             (a, b): self._stage_bytes(self.tile_m, a) + self._stage_bytes(self.tile_n, b)
             for a in (False, True)
             for b in (False, True)
         }
-        return {layout: max(sums, self._stages * stage) for layout, stage in stages.items()}
+        # The last 16 bytes hold a barrier.
+        return {layout: max(sums, self._stages * stage) + 16 for layout, stage in stages.items()}
 
-    @property
+    @cached_property
     def _resident(self) -> int:
         along_k = self._warp_grid[2]
         sums = self.tile_m * self.tile_n * along_k // self.threads
@@ -130,11 +132,15 @@ class Mma(GemmFamily):
             "a_pitch": self._pitch(self.tile_m, a_k_major),
             "b_pitch": self._pitch(self.tile_n, b_k_major),
         }
+        # Tiny tiles need few registers, and many blocks to hide their loads.
+        most_threads = 1024 if self.tile_m * self.tile_n <= 512 else 512
         return {
             **warps,
             **pitches,
             "stages": self._stages,
-            "resident": min(self._resident, 512 // self.threads),
+            "swap": 0,
+            "shared_bytes": self._shared_bytes[a_k_major, b_k_major],
+            "resident": min(self._resident, most_threads // self.threads),
         }
 
     def tiling(self) -> Tiling:
@@ -154,4 +160,5 @@ class Mma(GemmFamily):
             self.source(problem.a_k_major, problem.b_k_major),
             shared_bytes=self._shared_bytes[problem.a_k_major, problem.b_k_major],
             max_cluster=MAX_CLUSTER if self.device.has_clusters else 1,
+            resident=self._resident,
         )

@@ -27,7 +27,6 @@ def _splitter() -> Source:
 
 @dataclass(frozen=True)
 class WgmmaSplit(HopperFamily):
-    swap: int
     presplit: int
 
     family = "wgmma_split"
@@ -61,12 +60,12 @@ class WgmmaSplit(HopperFamily):
         return True
 
     @property
-    def transposes(self) -> bool:
-        return bool(self.swap)
+    def reworks(self) -> bool:
+        return not self.presplit
 
     @property
     def producer_registers(self) -> int:
-        return 40 if self.presplit else 88
+        return 40 if self.presplit else 72
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         # Wide tiles hide one warpgroup's splitting behind the other's products anyway.
@@ -81,7 +80,8 @@ class WgmmaSplit(HopperFamily):
         return (
             self.consumers * self.resident == 2
             and self.fits(self.tile_n + 24)
-            and (self.presplit == 1 or (self.pair == 1 and self.tile_n <= 128))
+            and (self.presplit == 1 or self.tile_n <= 128)
+            and (self.pair == 1 or (self.presplit == 1 and self.tile_n >= 128))
         )
 
     def _groups(self, cols: int) -> int:
@@ -106,16 +106,10 @@ class WgmmaSplit(HopperFamily):
         groups = self._groups(problem.n)
         warps = batches * groups * ceil_div(k, _DEPTH)
         parts = schedule.scratch(warps * _GROUP_BYTES) if self.presplit else b.slot
-        extras = Extras(
-            (parts,),
-            (
-                groups,
-                a_map is not None,
-            ),
-            (a_map,),
-        )
+        extras = Extras((parts,), (groups, a_map is not None), (a_map,))
         position = len(schedule.launches)
-        source = self.source(problem.a_k_major, True, _MORE_ARGUMENTS)
+        b_k_major = bool(self.presplit) or problem.b_k_major  # split parts have one layout
+        source = self.source(problem.a_k_major, b_k_major, _MORE_ARGUMENTS)
         self.enqueue_pipeline(problem, split, schedule, source, True, extras)
         if not self.presplit:
             return
