@@ -100,8 +100,10 @@ class PyTorch(Library):
         return array.resolve_neg() if array.is_neg() else array
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
-        shape, strides = tuple(map(int, result.shape)), tuple(map(int, result.strides))
-        dtype, empty = getattr(torch, result.dtype), _empty_on(like.get_device())
+        name, shape, strides, _ = result
+        if type(sum(shape)) is not int:  # the bare allocator cannot read NumPy's integers
+            shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
+        dtype, empty = getattr(torch, name), _empty_on(like.get_device())
 
         def allocate() -> tuple[Any, int]:
             array = empty(shape, strides, dtype)

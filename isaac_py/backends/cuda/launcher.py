@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any
@@ -54,6 +54,7 @@ class _PerThread(threading.local):
 
 _per_thread = _PerThread()
 _attribute_memory: list[Any] = []
+_layouts: dict[Hashable, tuple[Any, Any, Any]] = {}
 
 
 @cache
@@ -99,6 +100,19 @@ def _launch_in_context(context: Any, *arguments: Any) -> int:
         raw_function("cuCtxPopCurrent")(None)
 
 
+def _layout(launch: Launch, schedule: Schedule, map_slots: Sequence[int]) -> tuple[Any, Any, Any]:
+    """Functions that put a call's values in order, pack them, and pack the launch's sizes."""
+    # A launch appends its constants to the call's values, and counts them from the end.
+    order = [-3, schedule.slots, -2]
+    for position, slot in enumerate(map_slots, -3 - len(map_slots)):
+        order += slot, position
+    scalar_format, scalar_slots = scalar_layout(launch, schedule)
+    order += *launch.pointers, *scalar_slots, -1
+    sizes = struct.Struct(f"{len(launch.sizes)}q")
+    fields = f"{'Q120s' * len(map_slots)}{len(launch.pointers)}Q{scalar_format}{sizes.size}s"
+    return itemgetter(*order), struct.Struct(_CONFIG_LAYOUT + fields).pack_into, sizes.pack
+
+
 class CudaLaunch:
     """`overlap` lets the launch start while the kernel before it drains. `alone` says that no
     other device could be current."""
@@ -114,20 +128,17 @@ class CudaLaunch:
         overlap: bool,
         alone: bool,
     ) -> None:
-        sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-        geometry = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-        constants = [geometry, _attributes(launch.cluster, overlap), sizes]
-        # A launch appends its constants to the call's values, and counts them from the end.
-        order = [-3, schedule.slots, -2]
+        constants: list[bytes] = []
+        map_slots: tuple[int, ...] = ()
         for tensor in launch.tensor_maps:
-            constants.insert(0, _encode(tensor, context) if tensor else b"")
-            order += tensor.slot if tensor else 0, -len(constants)
-        scalar_format, scalar_slots = scalar_layout(launch, schedule)
-        order += *launch.pointers, *scalar_slots, -1
-        self.constants, self.pick = constants, itemgetter(*order)
-        self.pack = _packer(
-            len(launch.tensor_maps), len(launch.pointers), scalar_format, len(sizes)
-        )
+            constants.append(_encode(tensor, context) if tensor else b"")
+            map_slots += (tensor.slot if tensor else 0,)
+        key = launch.source.identity, launch.pointers, map_slots, schedule.arrays, schedule.slots
+        layout = _layouts.get(key) or _layouts.setdefault(key, _layout(launch, schedule, map_slots))
+        self.pick, self.pack, pack_sizes = layout
+        geometry = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+        constants += geometry, _attributes(launch.cluster, overlap), pack_sizes(*launch.sizes)
+        self.constants = constants
         self.function, self.context = function, context
         self.launch_kernel = (
             raw_function("cuLaunchKernelEx") if alone else partial(_launch_in_context, context)
@@ -158,9 +169,3 @@ def write_launches(code: FunctionWriter, launches: Sequence[CudaLaunch], values:
         arguments = f"config, {name(each.function, 'kernel')}, parameters, None"
         launch = f"{name(each.launch_kernel, 'launch')}({arguments})"
         code.add(f"if status := {launch}: {name(each.retry, 'retry')}(status)")
-
-
-@cache
-def _packer(maps: int, pointers: int, scalar_format: str, size_bytes: int) -> Any:
-    layout = f"{_CONFIG_LAYOUT}{'Q120s' * maps}{pointers}Q{scalar_format}{size_bytes}s"
-    return struct.Struct(layout).pack_into
