@@ -2,7 +2,7 @@
 
 A model sees a new sequence length far more often than new weights. Where its activations are
 dense, a new length changes only the rows of the problem: the arguments need no second look, and
-lengths that round to the same multiple of 16 share one choice of kernel.
+near lengths share one choice of kernel.
 """
 
 import math
@@ -28,7 +28,7 @@ from isaac_py.runtime.planner import Planner, Recipe, Request, observers
 from isaac_py.runtime.shortcut import Shortcut, write_shortcut
 
 _ACTIVATIONS = ("x", "residual")  # the inputs that have rows; they come first and last
-_ROW_STEP = 16  # most tiles are a multiple of this high
+_ROW_STEP = 16  # most tiles are a multiple of this high, and those for many rows of 2 or 4 times it
 _MAX_LENGTHS = 1024  # kept for each kind of layer
 _MAX_VARIANTS = 16  # of dtype, device, rank and autograd mode, for one shape of weight
 # More than one pass of a model makes, so that a length seen once never pays for writing one.
@@ -90,7 +90,7 @@ class _AnyRows:
         model = find_model(op, driver_at(self._place).device, problem.dtype)
         if rows < _ROW_STEP or model.pins:
             return model.choose(problem)
-        rounded = round_up(rows, _ROW_STEP)
+        rounded = round_up(rows, _ROW_STEP << (rows > 128) + (rows > 256))
         choice = self._choices.get(rounded)
         if choice is None:
             choice = self._choices[rounded] = model.choose(problem.with_rows(rounded))
