@@ -103,7 +103,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=30, help="of training on the digits")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
     arguments = parser.parse_args()
-    bench = open_workbench(find_device("cpu" if arguments.cpu else None))
+    on_gpu = not arguments.cpu and find_device().backend == "cuda"
+    bench = open_workbench(find_device(None if on_gpu else "cpu"))
     classify_digits(bench, arguments.epochs)
     time_large_network(bench, arguments.batch, arguments.width)
 

@@ -22,7 +22,8 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1_000_000, help="of embeddings")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
     arguments = parser.parse_args()
-    bench = open_workbench(find_device("cpu" if arguments.cpu else None))
+    on_gpu = not arguments.cpu and find_device().backend == "cuda"
+    bench = open_workbench(find_device(None if on_gpu else "cpu"))
 
     # Each query is a noisy copy of one random embedding.
     rng = np.random.default_rng(0)

@@ -1,6 +1,8 @@
 """`xnor_matmul` and `xnor_conv2d`."""
 
 import math
+import operator
+from collections.abc import Iterable
 from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple, cast
@@ -18,12 +20,14 @@ from isaac_py.ops.xnor.signs import (
     check_signed,
     dtype_name,
     packed_result,
-    whole_number,
 )
 from isaac_py.runtime.dispatch import operation
 from isaac_py.runtime.planner import Planner, Recipe, Request
 
-_MAX_SIGNS_IN = {"int32": MAX_SIGNS, "int16": 2**15 - 1}
+_RESULT_DTYPES = ("int32", "int16")
+# The longest sums that are exact in the dtypes that cannot hold them all.
+_MAX_SIGNS_IN = {"int8": 2**7 - 1, "int16": 2**15 - 1}
+_MAX_SIGNS_IN |= {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 _MAX_EXTENT = 2**29  # of a padded image, whose coordinates kernels hold in 32 bits
 
 
@@ -50,10 +54,11 @@ def _check_axis(packing: Packing | None, axis: int, name: str) -> None:
         )
 
 
-def _check_depth(signs: int, kind: str) -> None:
-    if signs > _MAX_SIGNS_IN.get(kind, MAX_SIGNS):
-        fix = "use dtype='int32'" if kind == "int16" else "split the sum into parts"
-        raise ValueError(f"a sum of {signs} signs may not fit in the result; {fix}")
+def _check_depth(signs: int, dtype: str, name: str = "dtype") -> None:
+    if signs > MAX_SIGNS:
+        raise ValueError(f"a sum of {signs} signs may not fit in int32; split it into parts")
+    if signs > _MAX_SIGNS_IN.get(dtype, MAX_SIGNS):
+        raise ValueError(f"{name} is {dtype}, which may not hold a sum of {signs} signs; use int32")
 
 
 def _words(planner: Planner, options: Options, slot: int, axis: int) -> int:
@@ -66,11 +71,15 @@ def _words(planner: Planner, options: Options, slot: int, axis: int) -> int:
     return target
 
 
-def _threshold(planner: Planner, options: Options, columns: int) -> Threshold:
+def _threshold(planner: Planner, options: Options, result: Shape, axis: int) -> Threshold:
+    """A vector runs along `axis` of the result. Other arrays line up with it as in NumPy."""
     if len(planner.inputs) < 3:
         return Threshold(constant=options.threshold)
-    values = planner.inputs[2]
-    (stride,) = values.broadcast_strides((columns,), "threshold")
+    values, columns = planner.inputs[2], result[axis]
+    lined_up = tuple(columns if each == axis else 1 for each in range(len(result)))
+    if len(values.shape) < 2:
+        lined_up, axis = (columns,), 0
+    stride = values.broadcast_strides(lined_up, "threshold")[axis]
     if values.dtype == "int32" or not columns:
         return Threshold(2, stride)
     slot = whole_thresholds(2, values.dtype, columns, stride, planner.device, planner.schedule)
@@ -97,15 +106,14 @@ def _prepare_matmul(planner: Planner, options: Options) -> None:
         out = Output(packed_result(planner, shape, len(shape) - 1), "packed", words_for(n))
     else:
         target = written = planner.result(options.kind, shape)
-        if target[1].dtype == "int16":
-            _check_depth(b[0], "int16")
+        _check_depth(b[0], target[1].dtype, "out")
         rows, (steps,) = collapse(a[:-1], [target[1].strides[: len(a) - 1]])
         if len(rows) > 1 or target[1].dtype != options.kind:
             written, steps = dense_scratch(options.kind, shape, planner.schedule), (n,)
         slot, operand = written
         col = operand.strides[-1] if n > 1 else 1
         out = Output(slot, options.kind, steps[0] if steps else 0, col, 0, operand.misalignment)
-    threshold = _threshold(planner, options, n)
+    threshold = _threshold(planner, options, shape, len(shape) - 1)
     if m * n:
         from isaac_py.ops.xnor.fused import FUSED_OP, fusable  # families load on first use
 
@@ -139,7 +147,7 @@ def _prepare_conv(planner: Planner, options: Options) -> None:
         out = Output(packed_result(planner, shape, 1), "packed", words_for(n))
     else:
         out = Output(planner.result("int32", shape)[0], "int32", 1, pixels, n * pixels)
-    threshold = _threshold(planner, options, n)
+    threshold = _threshold(planner, options, shape, 1)
     if x[0] * n:
         slots = _words(planner, options, 0, 1), _words(planner, options, 1, 1)
         planner.solve(find_op("xnor"), Xnor(x[0] * pixels, n, x[1], *slots, out, threshold, window))
@@ -178,14 +186,14 @@ def xnor_matmul(
     Each may be `PackedSigns` along K, or an array. With `threshold`, a number or one for each
     column, the result is `PackedSigns` that are +1 where `product >= threshold`.
     """
-    if dtype != "int32" and (dtype := dtype_name(dtype)) not in _MAX_SIGNS_IN:
+    if dtype != "int32" and (dtype := dtype_name(dtype)) not in _RESULT_DTYPES:
         raise TypeError(f"dtype is {dtype}; use int32, or int16 where K is below 32768")
     if out is not None:
         if isinstance(out, PackedSigns) != (threshold is not None):
             raise TypeError("out must be PackedSigns with a threshold, and an array without one")
         if threshold is not None:
-            if (out.axis, out.packing.length) != (out.words.ndim - 1, *np.shape(b)[-1:]):
-                raise ValueError("out is packed otherwise; pack it along the result's columns")
+            if out.packing != (out.words.ndim - 1, *np.shape(b)[-1:]):
+                raise ValueError(f"out is {out}; give it the result's shape, packed along axis -1")
             out = out.words
     return *_request(_prepare_matmul, ("a", "b"), a, b, threshold, dtype, ()), out, ()
 
@@ -193,8 +201,11 @@ def xnor_matmul(
 def _pair(value: Any, name: str) -> Pair:
     if type(value) is int:
         return value, value
-    down, across = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    return whole_number(down, name), whole_number(across, name)
+    try:
+        down, across = map(operator.index, value if isinstance(value, Iterable) else (value, value))
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {value!r}; give a whole number, or a pair of them") from None
+    return down, across
 
 
 @operation

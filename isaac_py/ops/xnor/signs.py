@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,12 +73,38 @@ class PackedSigns:
             raise ValueError(f"these signs have shape {self.shape}; only a matrix has .T")
         return PackedSigns(self.words, self.packing._replace(axis=1 - self.axis))
 
+    @property
+    def ndim(self) -> int:
+        return int(self.words.ndim)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "PackedSigns":
+        """A run along the first axis, which shares its words."""
+        if self.axis == 0 or not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError(
+                f"{self} cannot take the index {rows!r}; use [start:stop] where the first axis is "
+                "not the packed one, or .unpack() first"
+            )
+        return PackedSigns(self.words[rows], self.packing)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            "PackedSigns are not an array; call .unpack(), or pass them to an xnor function"
+        )
+
     def __repr__(self) -> str:
         library = type(self.words).__module__.partition(".")[0]
         return f"PackedSigns(shape={self.shape}, axis={self.axis}, in {library})"
 
     def to(self, move: Callable[[Any], Any]) -> "PackedSigns":
         """The same signs in another library or on another device: `signs.to(cupy.asarray)`."""
+        if not callable(move):
+            raise TypeError(
+                f"move is {move!r}; give a function of the words, such as cupy.asarray or "
+                "lambda words: torch.as_tensor(words, device='cuda')"
+            )
         return PackedSigns(move(self.words), self.packing)
 
     def unpack(self, dtype: Any = "int8") -> Any:
@@ -107,8 +133,9 @@ class PackedSigns:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         words = self.words
-        if not isinstance(words, np.ndarray):
-            words = words.cpu().numpy() if hasattr(words, "cpu") else words.get()
+        if to_host := getattr(words, "cpu", None) or getattr(words, "get", None):
+            words = to_host()
+        words = np.asarray(words)
         if words.nbytes > MAX_UNPACKED_BYTES - _FILE_OVERHEAD_BYTES:
             raise ValueError(
                 f"a file holds under {MAX_UNPACKED_BYTES >> 20} MB of signs; save them in parts"
@@ -119,6 +146,7 @@ class PackedSigns:
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "PackedSigns":
         """Signs in NumPy words; `to` moves them."""
+        os.stat(path)  # a missing file is a FileNotFoundError, not a damaged one
         header, arrays = read_archive(Path(path), _KIND, FORMAT)
         axis, length, words = header.get("axis"), header.get("length"), arrays.get("words")
         if not (
@@ -143,7 +171,7 @@ def dtype_name(dtype: Any) -> str:
     """A name, or a NumPy or PyTorch type, as a name."""
     name = str(dtype).removeprefix("torch.")
     try:
-        return name if name in ITEMSIZE else np.dtype(dtype).name
+        return name if name in ITEMSIZE or dtype is None else np.dtype(dtype).name
     except TypeError:
         return name
 
@@ -180,6 +208,8 @@ def _checked_axis(axis: int, values: Operand, name: str) -> int:
 def packed_result(planner: Planner, shape: Shape, axis: int) -> int:
     """Declares a result that the caller gets as PackedSigns, and returns its slot."""
     packing = Packing(axis, shape[axis])
+    if planner.out and (given := packing.shape_of(planner.out.shape)) != shape:
+        raise ValueError(f"out has shape {given}; give it the result's shape, {shape}")
     slot, words = planner.result("int32", words_shape(shape, axis))
     packing.checked_shape(words, "out")
     planner.wrap = packing.wrap
@@ -196,6 +226,8 @@ def _prepare_pack(planner: Planner, axis: int) -> None:
 @operation
 def pack_signs(x: Any, axis: int = -1) -> Request:
     """`PackedSigns` along `axis`: -1 where `x < 0` or `x` is False, and otherwise +1."""
+    if type(x) is PackedSigns:
+        raise TypeError("x is already packed; for another axis use x.T, or pack x.unpack()")
     return Recipe(_prepare_pack, ("x",), whole_number(axis, "axis")), (x,), None, ()
 
 
