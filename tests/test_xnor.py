@@ -64,8 +64,8 @@ def test_layers_stay_packed(library):
     same(library.get(result), signs(signs(x) @ signs(first) >= threshold) @ signs(second).T)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("shape", [(37, 10, 8), (21, 16, 328), (4301, 3, 2056)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "bool"])
+@pytest.mark.parametrize("shape", [(37, 10, 8), (21, 16, 331), (4301, 3, 2056), (6401, 2, 1027)])
 def test_a_narrow_layer_on_unpacked_rows(library, shape, dtype):
     m, n, k = shape
     a, b = random((m * (k + 8),), dtype).reshape(m, -1)[:, :k], random((k, n))
@@ -116,6 +116,33 @@ def test_out_with_any_layout_or_type(library):
         out = library.put(out)
         assert isaac.xnor_matmul(library.put(a), library.put(b), out=out) is out
         same(library.get(out), signs(a) @ signs(b))
+
+
+@needs_cpu
+@pytest.mark.parametrize(("dtype", "most"), [("int8", 127), ("bfloat16", 256), ("float16", 2048)])
+def test_a_narrow_out_is_exact_or_refused(dtype, most):
+    ones, out = np.ones((most + 1, 1)), np.zeros((1, 1), numpy_dtype(dtype))
+    assert float(isaac.xnor_matmul(ones[1:].T, ones[1:], out=out)[0, 0]) == most
+    with pytest.raises(ValueError, match=f"out is {dtype}.*use int32"):
+        isaac.xnor_matmul(ones.T, ones, out=out)
+
+
+def test_thresholds_may_line_up_with_the_result(library):
+    x, w, limits = random((2, 5, 4, 4)), random((3, 5, 1, 1)), np.array([-2, 0, 2], np.int32)
+    result = isaac.xnor_conv2d(
+        *map(library.put, (x, w)), threshold=library.put(limits[:, None, None])
+    )
+    same(library.get(result.unpack("bool")), correlation(x, w) >= limits[:, None, None])
+    a, b = random((4, 5)), random((5, 3))
+    result = isaac.xnor_matmul(*map(library.put, (a, b)), threshold=library.put(limits[None]))
+    same(library.get(result.unpack("bool")), signs(a) @ signs(b) >= limits)
+
+
+def test_a_run_of_rows(library):
+    a, b = random((9, 200)), random((200, 4))
+    rows = isaac.pack_signs(library.put(a))[3:-1]
+    assert (len(rows), rows.ndim) == (5, 2)
+    same(library.get(isaac.xnor_matmul(rows, library.put(b))), signs(a[3:-1]) @ signs(b))
 
 
 def test_out_may_be_an_input(library):
@@ -201,7 +228,17 @@ matmul, conv, pack = isaac.xnor_matmul, isaac.xnor_conv2d, isaac.pack_signs
         (lambda: matmul(A, B, out=np.zeros((5, 4), np.int32)), ValueError, "out has shape"),
         (lambda: matmul(A, B, out=np.broadcast_to(np.int32(0), (4, 5))), ValueError, "read-only"),
         (lambda: matmul(A, B, threshold=0, out=A @ B), TypeError, "out must be PackedSigns"),
-        (lambda: matmul(A, B, threshold=0, out=pack(A)), ValueError, "out is packed otherwise"),
+        (lambda: matmul(A, B, threshold=0, out=pack(A)), ValueError, "packed along axis -1"),
+        (lambda: matmul(A, B, threshold=0, out=pack(A[:3] @ B)), ValueError, r"\(3, 5\).*\(4, 5\)"),
+        (lambda: matmul(A, B, threshold=A @ B), ValueError, r"broadcasts to \(1, 5\)"),
+        (lambda: matmul(A, B, dtype=None), TypeError, "dtype is None"),
+        (lambda: conv(X, W, stride=(1, 2, 3)), TypeError, "stride is .* a pair"),
+        (lambda: pack(pack(A)), TypeError, "already packed"),
+        (lambda: np.asarray(pack(A)), TypeError, "unpack"),
+        (lambda: pack(A).to("cuda"), TypeError, "give a function"),
+        (lambda: pack(A)[::2], TypeError, "start:stop"),
+        (lambda: pack(A, 0)[1:], TypeError, "not the packed one"),
+        (lambda: isaac.PackedSigns.load("missing.npz"), FileNotFoundError, "missing.npz"),
         (lambda: matmul(pack(A).to(np.asfortranarray), B), ValueError, "words of a"),
         (lambda: conv(pack(X), W), ValueError, r"pack_signs\(x, axis=1\)"),
         (lambda: conv(X, W[:, :2]), ValueError, "3 channels"),

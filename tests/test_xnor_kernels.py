@@ -12,10 +12,12 @@ import isaac_py as isaac
 from isaac_py.bench.runner import OURS, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.bench.xnor import BENCHMARK
+from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.operand import Operand
 from isaac_py.ops.xnor.fused import FUSED_OP, fusable
 from isaac_py.ops.xnor.op import OP
 from isaac_py.ops.xnor.reference import words_of
+from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.cache import binary_for
 from isaac_py.runtime.devices import find_device
 from tests.support import (
@@ -100,6 +102,20 @@ def test_more_rows_than_a_grid_axis_holds(kernels):
         same(isaac.xnor_matmul(a, b[:, :3]), signs(a) @ signs(b[:, :3]))
 
 
+@pytest.mark.parametrize(
+    "kernels", [each for each in families(OP) if "wgmma" in each.id and "conv" not in each.id]
+)
+def test_blocks_that_stay_for_several_tiles(kernels):
+    a, b = random((9001, 1100), "int8"), random((1100, 1192), "int8", 1)
+    expected = signs(a).astype(np.float32) @ signs(b).astype(np.float32)
+    below = words_of(expected < 3)
+    for kernel in spread(kernels, 4):
+        with forcing(kernel):
+            assert (isaac.xnor_matmul(a, b) == expected).all()
+            assert (isaac.xnor_matmul(a, b, dtype="int16") == expected).all()
+            same(isaac.xnor_matmul(a, b, threshold=3).words, below)
+
+
 @pytest.mark.parametrize("device", devices_for_kernels(), ids=label)
 @settings(max_examples=25)
 @given(data=st.data())
@@ -115,10 +131,21 @@ def test_packing(device, data):
 
 @pytest.mark.parametrize("device", devices_for_kernels(), ids=label)
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float64"])
-def test_packing_whole_vectors(device, dtype):
-    x = random((3, 200, 80), dtype)
+@pytest.mark.parametrize("width", [80, 83])
+def test_packing_whole_vectors(device, dtype, width):
+    x = random((3, 200, width), dtype)
     with forcing(OP.starters(device, "int1")[0]):
         for axis in (1, 2):
+            same(isaac.pack_signs(x, axis).words, words_of(np.moveaxis(signs(x), axis, -1) < 0))
+
+
+@pytest.mark.parametrize("device", devices_for_kernels(), ids=label)
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bfloat16"])
+def test_packing_every_value(device, dtype):
+    size = numpy_dtype(dtype).itemsize
+    x = np.arange(256**size, dtype=f"u{size}").view(numpy_dtype(dtype)).reshape(16, -1)
+    with forcing(OP.starters(device, "int1")[0]), np.errstate(invalid="ignore"):
+        for axis in (0, 1):
             same(isaac.pack_signs(x, axis).words, words_of(np.moveaxis(signs(x), axis, -1) < 0))
 
 
@@ -128,7 +155,9 @@ def test_the_fused_kernel_compiles(device):
     case = OP.case("9000x10x4096", "int1")
     values = fusable(Operand.dense("float16", (9000, 4096)), 10, device)
     case = replace(case, problem=case.problem._replace(values=values))
-    (launch,) = case.schedule(*FUSED_OP.starters(device, "int1"), 1).launches
+    (launch,) = case.schedule(
+        *find_model(FUSED_OP, device, "int1").choose(case.problem)[:2]
+    ).launches
     assert binary_for(launch.source, device).startswith(b"\x7fELF")
 
 

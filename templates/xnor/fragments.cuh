@@ -1,6 +1,7 @@
 // A warp writes 16 rows of tensor-core sums. In each 8 columns, a lane holds columns 2 * (lane % 4)
 // and the next, of rows lane / 4 and lane / 4 + 8.
 
+constexpr int STORED_ROWS = MIN(TILE_M, 16);
 constexpr int PIECE_PITCH = 40;  // a piece is 16 rows of 32 columns, in shared memory
 constexpr int PIECE_WORDS = 16 * PIECE_PITCH;
 
@@ -14,7 +15,7 @@ DEVICE i32 near_threshold(const Args* args, i64 col) { return min(max(threshold_
 
 // Whole lines of memory at a time, whichever way the result is laid out.
 DEVICE void store_piece(const Args* args, i64 row, i64 col, int share, const i32* piece, int lane) {
-    const int rows = MIN(args->m - row, 16), cols = MIN(args->n - col, 32);
+    const int rows = MIN(args->m - row, STORED_ROWS), cols = MIN(args->n - col, 32);
     if (!CONV && args->out_aligned && cols == 32) {
         Number* to = result_at(args, row + lane / 8, col + lane % 8 * 4, share);
         int4 dots[4];
@@ -45,7 +46,7 @@ DEVICE void store_piece(const Args* args, i64 row, i64 col, int share, const i32
 // `pair(j, half)` gives a lane's two results in columns 8j and up, less their thresholds if PACKED.
 template <int COLS, typename Pair>
 DEVICE void store_fragments(const Args* args, i64 row, i64 col, int share, i32* piece, Pair pair) {
-    const int lane = THREAD_ID % 32, quad = lane % 4;
+    const int lane = THREAD_ID % 32u, quad = lane % 4;
     if (row >= args->m) return;
 #if PACKED
     constexpr int GROUP = MIN(COLS, 128);  // a word for each lane of a quad
@@ -67,7 +68,7 @@ DEVICE void store_fragments(const Args* args, i64 row, i64 col, int share, i32* 
         const bool padding = col + first + GROUP >= args->n && own / 32 < args->out_row;
         UNROLLED for (int half = 0; half < 2; ++half) {
             const i64 at = row + lane / 4 + 8 * half;
-            if (at < args->m && (32 * quad < GROUP || padding)) ((u32*)args->out)[at * args->out_row + own / 32] = trimmed(args, own, kept[half]);
+            if (at < args->m && lane / 4 + 8 * half < STORED_ROWS && (32 * quad < GROUP || padding)) ((u32*)args->out)[at * args->out_row + own / 32] = trimmed(args, own, kept[half]);
         }
     }
 #else

@@ -51,9 +51,12 @@ KERNEL(THREADS, RESIDENT) {
     UNROLLED for (int i = 0; !CONV && !PACKS && begin < end && i < LINES + GROUPS; ++i)
         if (i < LINES ? col == 0 : row == 0)
             asm volatile("prefetch.global.L2 [%0];" ::"l"((i < LINES ? a + a_lines[i].origin : b + b_lines[i - LINES]) + begin) : "memory");
+#if PACKS
+    prefetch_rows(args, place.row);
+#endif
     await_prior_kernels();
 #if PACKS
-    pack_rows(args, place.row, (u8*)own_rows);
+    pack_rows(args, place.row, own_rows);
 #endif
     i32 thresholds[STORED_COLS / 32];
     UNROLLED for (int j = 0; PACKED && j < STORED_COLS / 32; ++j) thresholds[j] = near_threshold(args, col + 32 * j + lane);

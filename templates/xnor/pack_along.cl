@@ -1,38 +1,29 @@
 // Packs signs on a GPU, where the packed axis is the one that is closest together in memory.
 //
-// A thread takes EACH units of UNIT_SIGNS values, THREADS units apart, so that a warp's loads and
-// stores are both contiguous. All of its loads are in flight before it looks at one.
+// Each line has `teams` teams of LANES threads. A thread takes EACH stretches of values, LANES
+// apart, so that a team's loads and stores are both contiguous.
 {% include "xnor/lines.h" %}
-{% include "xnor/negative.h" %}
-
-#define VECTORS (UNIT_SIGNS * (int)sizeof(RAW) / 16)
-typedef union { uint4 vectors[VECTORS]; RAW at[UNIT_SIGNS]; } Unit;
+{% include "xnor/vectors.h" %}
 
 KERNEL(THREADS, 1) {
     UNPACK_ARGS();
-    const u64 first = (u64)BLOCK_ID * (THREADS * EACH) + THREAD_ID;
-    const u32 units = args->words * (32 / UNIT_SIGNS), line_step = THREADS / units, unit_step = THREADS % units;
-    u64 line = first / units;
-    u32 unit = first - line * units;
+    const u64 team = ((u64)BLOCK_ID * THREADS + THREAD_ID) / LANES, line = team / args->teams;
+    const i64 first = (team - line * args->teams) * (LANES * EACH) + THREAD_ID % LANES, stretches = args->words * (32 / SIGNS);
+    const int count = MIN(args->length - first * SIGNS, LANES * EACH * SIGNS), room = MIN(stretches - first, LANES * EACH);
+    const i64 step = DENSE ? 1 : args->step;
+    GLOBAL const RAW* from = (GLOBAL const RAW*)args->values + line_offset(args, line) + first * SIGNS * step;
+    GLOBAL StretchBits* to = (GLOBAL StretchBits*)args->packed + line * stretches + first;
     await_prior_kernels();
+    if (line >= args->lines) return;
 
-    Unit values[EACH];
+    Stretch values[EACH];
     UNROLLED for (int turn = 0; turn < EACH; ++turn) {
-        const i64 left = line < args->lines ? args->length - (i64)unit * UNIT_SIGNS : 0;
-        GLOBAL const RAW* from = (GLOBAL const RAW*)args->values + line_offset(args, line) + (i64)unit * UNIT_SIGNS * (ALIGNED ? 1 : args->step);
-        if (ALIGNED && left >= UNIT_SIGNS) {
-            UNROLLED for (int i = 0; i < VECTORS; ++i) values[turn].vectors[i] = ((GLOBAL const uint4*)from)[i];
-        } else {
-            UNROLLED for (int i = 0; i < UNIT_SIGNS; ++i) values[turn].at[i] = i < left ? from[i * (ALIGNED ? 1 : args->step)] : 1;
-        }
-        line += line_step;
-        unit += unit_step;
-        if (unit >= units) unit -= units, ++line;
+        const int skipped = turn * LANES * SIGNS;
+        if (DENSE) values[turn] = load_stretch(from + skipped, count - skipped);
+        else UNROLLED for (int i = 0; i < SIGNS; ++i) values[turn].at[i / BUNDLE].low.at[i % BUNDLE] = skipped + i < count ? from[(skipped + i) * step] : 0;
     }
     UNROLLED for (int turn = 0; turn < EACH; ++turn) {
-        u32 bits = 0;
-        UNROLLED for (int i = 0; i < UNIT_SIGNS; ++i)
-            if (NEGATIVE(values[turn].at[i])) bits |= 1u << i;
-        if (first + turn * THREADS < args->lines * units) ((GLOBAL PASTE(u, UNIT_SIGNS)*)args->packed)[first + turn * THREADS] = bits;
+        const StretchBits bits = bits_of(values[turn], count - turn * LANES * SIGNS);
+        if (turn * LANES < room) to[turn * LANES] = bits;
     }
 }

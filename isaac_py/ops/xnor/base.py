@@ -13,7 +13,7 @@ from isaac_py.ops.xnor.problem import CHUNK_SIGNS, NO_WINDOW, Output, Window, Xn
 
 COMBINE = "xnor/combine.cl"
 MAX_SPLIT = 64
-_MAX_PREFETCH_CHUNKS = (6 << 20) // VECTOR_BYTES
+_MAX_PREFETCH_CHUNKS = (10 << 20) // VECTOR_BYTES  # more would be evicted before its use
 
 _POINTERS = ("a", "b", "out", "thresholds")
 _SIZES = (

@@ -19,6 +19,7 @@ from isaac_py.ops.xnor.skinny import Skinny
 from isaac_py.ops.xnor.tiled import Tiled
 from isaac_py.ops.xnor.wgmma import Wgmma
 from isaac_py.ops.xnor.wgmma_conv import WgmmaConv
+from isaac_py.ops.xnor.wgmma_resident import WgmmaResident
 
 _SIZE = r"([1-9]\d{0,9})"
 _PRODUCT = rf"{_SIZE}x{_SIZE}x{_SIZE}(?::(int32|int16|packed))?"
@@ -53,7 +54,7 @@ def _case(
 class XnorOp(Op):
     name = "xnor"
     dtypes = (DTYPE,)
-    families = (Tiled, Cpu, CpuLookup, CpuSkinny, Skinny, Mma, Wgmma, WgmmaConv)
+    families = (Tiled, Cpu, CpuLookup, CpuSkinny, Skinny, Mma, Wgmma, WgmmaResident, WgmmaConv)
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str) -> Case:
@@ -95,12 +96,14 @@ class XnorOp(Op):
                 shape = f"{images}o{size(16, 768)}k{taps}s{rng.choice([1, 1, 2])}p{taps // 2}"
             else:
                 # Pure log-uniform sizes are mostly tiny, so some draws start higher.
+                starts = (1024,) if rng.random() < 0.15 else (1, 16, 512)
                 m, n = (
-                    size(rng.choice([1, 16, 512]), 1 << 20 if rng.random() < 0.12 else 16384)
+                    size(rng.choice(starts), 1 << 20 if rng.random() < 0.12 else 16384)
                     for _ in range(2)
                 )
                 deep = kind != "int16" and rng.random() < 0.15
-                shape = f"{m}x{n}x{size(rng.choice([16, 256]), 1 << 20 if deep else 32000)}"
+                k = size(16384, 1 << 20) if deep else size(rng.choice([16, 256, 1024]), 32000)
+                shape = f"{m}x{n}x{k}"
             problem = self.case(f"{shape}:{kind}", dtype).problem
             floor_us = ceilings(device).floor_us(DTYPE, problem.flops, problem.nbytes)
             if floor_us <= _MAX_FLOOR_US[device.kind]:
@@ -113,6 +116,7 @@ class XnorOp(Op):
         if not narrow:
             shapes += [
                 "70x68x300:int16",
+                "70x72x300:int16",
                 "9x7x20000:int16",
                 "149x299x1100:packed",
                 "37x1x200:packed",

@@ -81,7 +81,7 @@ def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Sche
         return
     constants, sizes = negative_range(values.dtype), {}
     across = 0 < abs(lines.strides[-1]) < abs(lines.step)
-    bundle, threads = VECTOR_BYTES // itemsize, min(256, device.max_threads)
+    bundle, threads = VECTOR_BYTES // itemsize, min(128, device.max_threads)
 
     def aligned(*strides: int) -> bool:
         return not values.misalignment and not any(stride % bundle for stride in strides)
@@ -94,16 +94,20 @@ def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Sche
         constants |= {"threads": 1, "lanes": lanes_of(device), "across": int(across)}
         constants["across_lines"] = _CPU_BLOCK_WORDS // 4
     elif across:
-        if lines.strides[-1] != 1 or not aligned(lines.sizes[-1], lines.step, *lines.strides[:-1]):
-            bundle = 1
-        template, lanes = "pack_across", 8 if bundle > 1 else 32
-        blocks = ceil_div(ceil_div(count, bundle * lanes) * lanes * words, threads)
-        constants |= {"threads": threads, "bundle": bundle, "lanes": lanes}
+        template, dense, inner = "pack_across", lines.strides[-1] == 1, lines.sizes[-1]
+        width, lanes = (bundle, 16) if dense else (1, 32)
+        teams = ceil_div(count // inner * ceil_div(inner, width), lanes) * words
+        blocks = ceil_div(teams * lanes, threads)
+        constants |= {"threads": threads, "dense": int(dense), "lanes": lanes}
+        constants["aligned"] = int(dense and aligned(lines.step, *lines.strides[:-1]))
     else:
-        template, unit_signs, each = "pack_along", max(8, bundle), 4 if itemsize < 4 else 2
-        blocks = ceil_div(count * words * 32 // unit_signs, threads * each)
-        constants |= {"threads": threads, "unit_signs": unit_signs, "each": each}
-        constants["aligned"] = int(lines.step == 1 and aligned(*lines.strides))
+        template, dense, each = "pack_along", lines.step == 1, 2 if itemsize < 4 else 1
+        stretches = 32 * words // max(8, bundle)
+        lanes = 32 if stretches > 16 * each else 4
+        sizes = {"teams": ceil_div(stretches, lanes * each)}
+        blocks = ceil_div(count * sizes["teams"] * lanes, threads)
+        constants |= {"threads": threads, "dense": int(dense), "lanes": lanes, "each": each}
+        constants["aligned"] = int(dense and aligned(*lines.strides))
     schedule.launches.append(
         lines.launch(template, constants, blocks, (slot, target), length, **sizes)
     )

@@ -73,6 +73,7 @@ class Values(NamedTuple):
 
     dtype: str
     stride: int
+    aligned: bool  # every row starts on a vector
 
 
 class Xnor(NamedTuple):

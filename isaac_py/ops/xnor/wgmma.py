@@ -12,6 +12,7 @@ from isaac_py.ops.xnor.mma import indexes_in_32_bits
 from isaac_py.ops.xnor.problem import Xnor
 
 _STEP_BYTES = 128
+_ONES_BYTES = 256  # eight lines of set bits, for one instruction
 _MAX_STAGES = 8
 _START_BYTES = 15_000  # starting the pipeline takes as long as storing this much
 PIECE_BYTES = 16 * 40 * 4  # for each consumer warp: see fragments.cuh
@@ -59,7 +60,7 @@ class Wgmma(XnorFamily):
         """Stages, and bytes of shared memory."""
         share = self.device.shared_share(self.resident)
         staging = 0 if packed else self.block_rows // 16 * PIECE_BYTES
-        fixed = 4 * self.block_cols + staging + 16 * _MAX_STAGES
+        fixed = _ONES_BYTES + 4 * self.block_cols + staging + 16 * _MAX_STAGES
         stage_bytes = (self.block_rows + self.block_cols) * _STEP_BYTES
         stages = min((share - fixed) // stage_bytes, _MAX_STAGES)
         return stages, stages * stage_bytes + fixed
@@ -70,7 +71,7 @@ class Wgmma(XnorFamily):
             self._memory(packed=False)[0] >= 3
             and 2 * self.block_cols >= self.block_rows
             and (self.resident == 1 or (area <= 64 * 128 and self.split_k == 1))
-            and (self.pair == 1 or (area == 128 * 256 and self.split_k == 1))
+            and (self.pair == 1 or area == 128 * 256)
         )
 
     def accepts(self, problem: Xnor) -> bool:
