@@ -28,6 +28,7 @@ _SHARE_ALIGNMENT = 64  # elements: shares start on a cache line
 _PREFETCHED_SHARE = 0.07  # of the cache; at twice this, lines are lost before their turn
 _ENOUGH_IN_FLIGHT = 42_000  # bytes a unit, to keep memory busy with no prefetching
 _BRIEF_WIDTH = 128
+_LARGE_BYTES = 4e6
 # By itemsize. Teams come in powers of two, so idle registers cost instructions that only the sizes
 # in between can save. That matters the more, the fewer bytes an element has.
 _VALUES = {2: (4, 8, 10, 12, 16, 20, 24, 32), 4: (4, 8, 12, 16, 24, 32), 8: (4, 8, 16, 32)}
@@ -174,8 +175,11 @@ class Rows(InRegisters):
         return fits and self.values % self.vector == 0 and bool(self._widths)
 
     def accepts(self, problem: Norm) -> bool:
+        # Single elements only tie with pairs on cold memory, and lose on results that stay cached.
+        large = not problem.backward and problem.nbytes > _LARGE_BYTES
         return (
-            problem.width in self._widths
+            not (large and self.vector == 1 < problem.vector)
+            and problem.width in self._widths
             and problem.vector >= self.vector
             and problem.backward == self.backward
         )
