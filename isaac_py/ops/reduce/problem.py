@@ -1,5 +1,6 @@
 """One reduction: its types, and its axes in the order that kernels take them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,7 +50,20 @@ class Reduction(NamedTuple):
         walk = self.walk
         run = (walk.reduced if self.along_rows else walk.kept).sizes[-1]
         kinds = self.reduction.startswith("arg"), self.reduction in ("var", "std", "norm")
-        return *kinds, run % 4 != 0, min(run, 1024).bit_length() / 5, len(walk.inputs) - 1
+        coarse = *kinds, run % 4 != 0, min(run, 1024).bit_length() / 5, len(walk.inputs) - 1
+        # How full a power of two of threads is across the run, and how its rows line up.
+        fill, planes = (
+            run / (1 << (run - 1).bit_length()),
+            walk.results // (walk.kept.sizes[-1] or 1),
+        )
+        return (
+            *coarse,
+            2 * fill,
+            run % 2,
+            run % 8 != 0,
+            math.log2(run or 1) / 4,
+            math.log2(planes or 1) / 4,
+        )
 
     @property
     def flops(self) -> float:
