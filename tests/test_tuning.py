@@ -18,6 +18,7 @@ from isaac_py import IsaacWarning
 from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
+from isaac_py.predictor.features import KernelSet
 from isaac_py.predictor.model import FORMAT, Model
 from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
@@ -171,6 +172,19 @@ def test_an_untimed_model_is_replaced_only_if_it_had_its_chance(had_its_chance):
     with steps(200):
         model = fit(JOB, rows, Model([kernel], None, kernel), 600)
     assert model.header["kept_previous"] != had_its_chance
+
+
+def test_units_with_no_say_are_pruned_for_speed_and_learn_again_in_the_next_fit(fitted):
+    network = fitted.network._replace(second_weights=fitted.network.second_weights.copy())
+    network.second_weights[:40] = 0
+    assert len(network.pruned().second_weights) <= len(network.second_weights) - 40
+    table = KernelSet(fitted.kernels).features(OP.case("300x200x100", "float32").problem).table
+    assert network.pruned().predictor()(table) == pytest.approx(
+        network.predictor()(table), abs=0.02
+    )
+    start, times = replace(fitted, network=network, header={}), cost_table(invented_timings(60))
+    with steps(200):
+        assert learn_model(JOB, times, times, start, 1e18).network.live_units()[0][:40].all()
 
 
 def rewrite(path, **changes):

@@ -56,7 +56,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self._set = KernelSet(self.kernels)
-        self._predict = self.network.predictor() if self.network else _estimates
+        self._predict = self.network.pruned().predictor() if self.network else _estimates
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The working arrays of the set are rebuilt, not copied."""
@@ -81,11 +81,6 @@ class Model:
         table, splits = self._set.features(problem)
         with self._set.lock:
             log_times = self._predict(table)
-        return self._ranked(problem, log_times, splits)
-
-    def _ranked(
-        self, problem: Problem, log_times: np.ndarray, splits: np.ndarray
-    ) -> Iterator[Choice]:
         for index in log_times.argsort().tolist():
             if (kernel := self.kernels[index]).accepts(problem):
                 microseconds = math.exp(min(log_times.item(index), _LONGEST))
@@ -101,12 +96,16 @@ class Model:
         with self._set.lock:
             table, splits = self._set.borrow_features(problem)
             log_times = self._predict(table)
-        index = int(log_times.argmin())
-        kernel, log_time = self.kernels[index], log_times.item(index)
-        if log_time < _LONGEST and kernel.accepts(problem):  # nearly always, and needs no sorting
-            return Choice(kernel, splits.item(index), math.exp(log_time))
-        legal = self._ranked(problem, log_times, splits)
-        return next(legal, None) or next(self._last_resort.rank(problem))
+        kernels, index = self.kernels, int(log_times.argmin())
+        if not kernels[index].accepts(problem):
+            for index in log_times.argsort().tolist():
+                if kernels[index].accepts(problem):
+                    break
+            else:
+                return next(self._last_resort.rank(problem))
+        log_time = log_times.item(index)
+        microseconds = math.exp(log_time if log_time < _LONGEST else _LONGEST)
+        return Choice(kernels[index], splits.item(index), microseconds)
 
     @cached_property
     def _last_resort(self) -> "Model":

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_NO_SAY = 1e-3
+
 
 def drop_negligible(weights: np.ndarray) -> None:
     """Training decays the weights of unused units until they are subnormal, and Intel's
@@ -24,6 +26,21 @@ class Network(NamedTuple):
 
     def for_kernels(self, indices: list[int]) -> "Network":
         return self._replace(kernel_offsets=self.kernel_offsets[indices])
+
+    def live_units(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each hidden layer, a mask of the units that training has left any say."""
+        second = abs(self.output_weights) > _NO_SAY
+        return abs(self.second_weights[:, second]).max(1, initial=0) > _NO_SAY, second
+
+    def pruned(self) -> "Network":
+        first, second = self.live_units()
+        if not first.any():
+            return self
+        return Network(
+            *(self.first_weights[:, first], self.kernel_offsets[:, first]),
+            *(self.second_weights[first][:, second], self.second_offsets[second]),
+            *(self.output_weights[second], self.output_offset),
+        )
 
     def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
         """A function from a table of features to each kernel's log(microseconds).

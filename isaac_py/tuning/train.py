@@ -93,6 +93,7 @@ class Learner:
         places = {kernel.name: index for index, kernel in enumerate(examples.stacked.kernels)}
         theirs = [index for index, name in enumerate(names) if name in places]
         ours, rows = [places[names[index]] for index in theirs], len(network.first_weights)
+        random = _Weights(*map(np.copy, weights))
         weights.inputs[...] = 0
         weights.inputs[:rows] = network.first_weights * examples.scale[:rows, None]
         offsets = network.kernel_offsets[theirs] - examples.shifts[ours] @ weights.inputs
@@ -102,6 +103,11 @@ class Learner:
         weights.own[ours] = (offsets - described @ weights.descriptions) / _OWN_SCALE
         for array, values in zip(weights[3:], network[2:], strict=True):
             array[...] = values
+        # A unit with no say would never learn again, so it starts afresh.
+        first, second = (~live for live in network.live_units())
+        for array, fresh in zip(weights[:3], random, strict=False):
+            array[:, first] = fresh[:, first]
+        weights.second[:, second], weights.second_offsets[second] = random.second[:, second], 0
 
     def step(self, size: float = STEP_SIZE) -> None:
         weights, slopes = self._weights, self._slopes
