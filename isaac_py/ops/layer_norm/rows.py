@@ -176,12 +176,12 @@ class Rows(InRegisters):
 
     def accepts(self, problem: Norm) -> bool:
         # Single elements only tie with pairs on cold memory, and lose on results that stay cached.
-        large = not problem.backward and problem.nbytes > _LARGE_BYTES
+        too_fine = self.vector == 1 < problem.vector and not self.backward
         return (
-            not (large and self.vector == 1 < problem.vector)
-            and problem.width in self._widths
+            problem.width in self._widths
             and problem.vector >= self.vector
             and problem.backward == self.backward
+            and not (too_fine and problem.nbytes > _LARGE_BYTES)
         )
 
     def tiling(self) -> Tiling:
