@@ -17,10 +17,12 @@ KINDS = {
 
 
 def shapes() -> list[tuple[int, ...]]:
-    """Random ones, with enough elements for a norm to mean something, and two large ones."""
+    """Random ones, with enough elements for a norm to mean something, two large and some short."""
     rng = random.Random(0)
     drawn = [tuple(int(2 ** rng.uniform(0, top)) for top in (12, 12, 15)) for _ in range(150)]
-    return [(4096, 4096, 4096), (512, 512, 65536), *(s for s in drawn if s[0] * s[1] >= 256)]
+    short = [(2000, 3000, k) for k in (8, 9, 12, 16, 17, 20, 24, 31)]
+    large = [(4096, 4096, 4096), (512, 512, 65536)]
+    return [*large, *short, *(s for s in drawn if s[0] * s[1] >= 256)]
 
 
 def main() -> None:

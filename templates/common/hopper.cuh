@@ -61,8 +61,9 @@ struct Ring {
         if (BLOCKS > 1) asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty, lane)) : "memory");
         else barrier_arrive(empty);
     }
-    // Consumers call this last: another block may still be releasing stages to this one.
-    DEVICE void close() const { if (BLOCKS > 1) { cluster_arrive(); cluster_wait(); } }
+    // Consumers call this last: another block's releases must find this one alive. A cluster
+    // barrier would not do, since it can overtake them.
+    DEVICE void close() { if (BLOCKS > 1) ROLLED for (int i = 0; i < stages_in_use; ++i, advance()) await_empty(); }
 };
 
 DEVICE void prefetch_map(const TensorMap* map) {

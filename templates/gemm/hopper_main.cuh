@@ -105,8 +105,7 @@ DEVICE void consume(const Args* args, StageRing ring, char* shared, u32 tiles, i
         output.store(place, sums, place.row + warp_row);
     }
     output.drain();
-    // The other block's releases may still be on their way, and must find this block alive.
-    if (PAIR > 1) ROLLED for (int i = 0; i < ring.stages_in_use; ++i, ring.advance()) ring.await_empty();
+    ring.close();
 }
 
 KERNEL(THREADS, RESIDENT) {

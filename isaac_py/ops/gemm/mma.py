@@ -13,7 +13,7 @@ from isaac_py.ops.gemm.problem import Gemm
 
 # Tensor cores truncate their sums. With fewer terms than this, that error would stand out
 # against plain float32's.
-MIN_SPLIT_FLOAT_K = 32
+_MIN_SPLIT_FLOAT_K = 32
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Mma(GemmFamily):
         )
 
     def accepts(self, problem: Gemm) -> bool:
-        return problem.has_unit_strides and problem.k >= (MIN_SPLIT_FLOAT_K if self.repairs else 1)
+        return problem.has_unit_strides and problem.k >= (_MIN_SPLIT_FLOAT_K if self.repairs else 1)
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         warps = dict(zip(("warps_m", "warps_n", "warps_k"), self._warp_grid, strict=True))

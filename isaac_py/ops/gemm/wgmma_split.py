@@ -9,13 +9,13 @@ from isaac_py.core.launch import Schedule, Source
 from isaac_py.core.operand import ceil_div
 from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, Extras, gemm_source
 from isaac_py.ops.gemm.hopper import HopperFamily, more_arguments, swizzled_map
-from isaac_py.ops.gemm.mma import MIN_SPLIT_FLOAT_K
 from isaac_py.ops.gemm.problem import Gemm
 
 _SPLITTER = "gemm/split_operand.cu"
 _SPLITTER_WARPS = 8
 _MORE_ARGUMENTS = more_arguments(("part_groups", "a_mapped"), ("a_map",), ("parts",))
 _DEPTH = 32
+_MIN_K = 8  # with fewer terms, truncation would stand out against plain float32's error
 _GROUP_COLS, _GROUP_BYTES = 8, 1536  # see split_layout.cuh
 
 
@@ -92,7 +92,7 @@ class WgmmaSplit(HopperFamily):
         scratch_bytes = self.presplit * problem.batches * groups * _GROUP_BYTES
         return (
             super().accepts(problem)
-            and problem.k >= MIN_SPLIT_FLOAT_K
+            and problem.k >= _MIN_K
             and scratch_bytes <= 1.5 * problem.nbytes
         )
 
