@@ -169,31 +169,34 @@ class GemmFamily(Family[Gemm]):
         m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
         pitch = round_up(n, 4)
         share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
-        tiles_m, tiles_n = round_up(ceil_div(m, rows), self.tile_rows_together), ceil_div(n, cols)
-        tiles = ceil_div(batches, self.batches_a_block) * tiles_m * tiles_n
+        together = self.tile_rows_together
+        tiles_m, tiles_n = -(-m // (rows * together)) * together, -(-n // cols)
+        tiles = -(-batches // self.batches_a_block) * tiles_m * tiles_n
         if split > max_cluster:  # partial sums stay within half the size of the operands
             split = max(min(split, int(problem.nbytes) // (2 * share_bytes)), max_cluster)
-        if split <= max_cluster:  # a cluster that waited for a place would double the time
+        # A cluster that waited for a place would double the time. Half of the places always serve.
+        if split <= max_cluster and 2 * tiles * split > self.device.units:
             while split > 2 and tiles > clusters_at_once(self.device, split, resident):
                 split -= 1
-        k_share = round_up(ceil_div(k or 1, split), depth)
-        split = ceil_div(k or 1, k_share)
+        k_share = -(-(k or 1) // (split * depth)) * depth
+        split = -(-(k or 1) // k_share)
         in_scratch = split > max_cluster
         out = problem.out
         c, bias = problem.c or out, problem.bias or out
         partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
         pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
+        # A new shape's first call pays for all this, so it keeps function calls few.
         sizes: tuple[int, ...] = m, n, k, batches, problem.inner_batches, tiles_m, tiles_n
         sizes += split, k_share, pitch * in_scratch
         sizes += problem.a_aligned, problem.b_aligned, problem.out_aligned
         sizes += bool(problem.c), bool(problem.bias), ACTIVATIONS.index(problem.activation)
         sizes += _prefetch_bytes(problem, schedule.arrays)
         sizes += problem.a[2:] + problem.b[2:] + out[2:] + c[2:] + bias[2:]
-        blocks, cluster = tiles * split, self.tile_rows_together
+        blocks, cluster = tiles * split, together
         if split > 1 and not in_scratch:
             cluster = split
         elif persistent:
-            blocks = min(blocks, cluster * clusters_at_once(self.device, cluster, resident))
+            blocks = min(blocks, self.device.units * resident // together * together)
         order = self.tile_order(problem, tiles_m, tiles_n, split)
         arguments = pointers + extras.pointers, sizes + extras.sizes + order
         schedule.launches.append(

@@ -20,6 +20,7 @@ _BARRIER_BYTES = 16 * (_MAX_STAGES + 1)
 _MAX_EXTENT = (1 << 31) - (1 << 10)
 _MAX_STRIDE_BYTES = 1 << 40
 _TILE_ORDER = "band", "per_split", "per_batch", "per_band", "per_rows", "per_last_rows"
+_ONE = 1 << 62  # in the fixed point of those reciprocals
 _BAND_ROWS = 2048
 _SHORT_K = 128
 
@@ -39,14 +40,15 @@ def tensor_map(
     slot, misalignment, outer, inner, row, col = matrix
     if col != 1 or misalignment or (not row and rows > 1) or min(outer, inner, row) < 0:
         return None
-    if (outer | inner | row) * itemsize % VECTOR_BYTES or (
-        outer | inner | row
-    ) * itemsize >= _MAX_STRIDE_BYTES:
+    stride_bits = (outer | inner | row) * itemsize
+    if stride_bits % VECTOR_BYTES or stride_bits >= _MAX_STRIDE_BYTES:
         return None
     inners = problem.inner_batches
     shape = cols, rows, inners if inner else 1, problem.batches // inners if outer else 1
     strides = row * itemsize or 16, inner * itemsize or 16, outer * itemsize or 16
-    return TensorMap(slot, itemsize, shape, strides, (*box, 1, 1), box[0] * itemsize)
+    return tuple.__new__(
+        TensorMap, (slot, itemsize, shape, strides, (*box, 1, 1), box[0] * itemsize)
+    )
 
 
 def swizzled_map(
@@ -157,8 +159,14 @@ class HopperFamily(GemmFamily):
         # With a short K the result is most of the traffic, and is best written along its rows.
         band = _BAND_ROWS // self.tile_m if problem.k > _SHORT_K or self.swap else 2
         # hopper_main.cuh divides by multiplying.
-        divisors = split, tiles_m * tiles_n, band * tiles_n, band, tiles_m % band or band
-        return band, *[(1 << 62) // divisor + 1 for divisor in divisors]
+        return (
+            band,
+            _ONE // split + 1,
+            _ONE // (tiles_m * tiles_n) + 1,
+            _ONE // (band * tiles_n) + 1,
+            _ONE // band + 1,
+            _ONE // (tiles_m % band or band) + 1,
+        )
 
     def _out_map(self, problem: Gemm) -> TensorMap | None:
         out, rows, cols, box = problem.out, problem.m, problem.n, (self._box_cols, 16)

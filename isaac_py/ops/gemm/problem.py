@@ -20,7 +20,8 @@ class Matrix(NamedTuple):
     col: int
 
     def transposed(self) -> "Matrix":
-        return Matrix(self.slot, self.misalignment, self.outer, self.inner, self.col, self.row)
+        slot, misalignment, outer, inner, row, col = self
+        return tuple.__new__(Matrix, (slot, misalignment, outer, inner, col, row))
 
     def aligned(self, itemsize: int) -> bool:
         """Whether one axis is contiguous, and all its lines start on a vector boundary."""
@@ -94,7 +95,7 @@ class Gemm:
         """The same work, seen as out.T = b.T @ a.T."""
         sizes = self.batches // self.inner_batches, self.inner_batches, self.n, self.m, self.k
         matrices = self.b.transposed(), self.a.transposed(), self.out.transposed()
-        c, bias = (each and each.transposed() for each in (self.c, self.bias))
+        c, bias = self.c and self.c.transposed(), self.bias and self.bias.transposed()
         return Gemm(self.dtype, sizes, matrices, c, bias, self.activation)
 
     def with_rows(self, m: int) -> "Gemm":

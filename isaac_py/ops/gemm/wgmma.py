@@ -98,13 +98,14 @@ class Wgmma(HopperFamily):
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
         if self.swap:
             problem = problem.transposed()
-        operands = [problem.a, problem.b.transposed()]
-        geometry = (problem.m, self.tile_m, 1), (problem.n, self.tile_n, self.pair)
-        maps = [self._map(problem, operands[i], *geometry[i]) for i in (0, 1)]
-        if None in maps and not self.realign:
-            operands = repack.repack(problem, operands, [each is None for each in maps], schedule)
-            maps = [maps[i] or self._map(problem, operands[i], *geometry[i]) for i in (0, 1)]
-            problem = problem.with_operands(operands[0], operands[1].transposed())
-        source = self.source(operands[0].col == 1, operands[1].col == 1, _MORE_ARGUMENTS)
-        extras = Extras((), tuple(each is not None for each in maps), tuple(maps))
-        self.enqueue_pipeline(problem, split, schedule, source, operands[1].col == 1, extras)
+        a, b = problem.a, problem.b.transposed()
+        a_map = self._map(problem, a, problem.m, self.tile_m, 1)
+        b_map = self._map(problem, b, problem.n, self.tile_n, self.pair)
+        if not (self.realign or (a_map and b_map)):
+            a, b = repack.repack(problem, (a, b), (not a_map, not b_map), schedule)
+            a_map = a_map or self._map(problem, a, problem.m, self.tile_m, 1)
+            b_map = b_map or self._map(problem, b, problem.n, self.tile_n, self.pair)
+            problem = problem.with_operands(a, b.transposed())
+        source = self.source(a.col == 1, b.col == 1, _MORE_ARGUMENTS)
+        extras = Extras((), (a_map is not None, b_map is not None), (a_map, b_map))
+        self.enqueue_pipeline(problem, split, schedule, source, b.col == 1, extras)
