@@ -2,7 +2,8 @@
 
     python examples/binary_mlp.py
 
-It trains in NumPy, and infers on an NVIDIA GPU if there is one, and otherwise on the CPU.
+It needs the `examples` extra. It trains in NumPy, and infers on an NVIDIA GPU if there is one, and
+otherwise on the CPU.
 """
 
 import argparse

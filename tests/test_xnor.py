@@ -279,3 +279,8 @@ def test_examples_run(example, arguments, expected):
     done = python("-m", f"examples.{example}", *arguments, "--cpu")
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
+
+
+def test_explain_lists_the_launches_of_a_call_with_nothing_to_choose(library):
+    explanation = isaac.explain(isaac.pack_signs, library.put(np.ones((4, 70), np.float32)))
+    assert explanation.launches[0].startswith("xnor/pack")

@@ -39,10 +39,18 @@ class Explanation:
         return "\n".join(f"{label:<10} {text}" for label, text in rows)
 
 
-def explain_problem(op: Op, problem: Problem, device: Device, schedule: Schedule) -> Explanation:
-    """`schedule` holds the launches of the chosen kernel, and any that surround them."""
+def _work(schedule: Schedule, device: Device) -> tuple[list[str], int, str]:
     from isaac_py.backends.render import render
 
+    return (
+        [f"{e.source.template}: {e.blocks} blocks of {e.threads}" for e in schedule.launches],
+        schedule.scratch_bytes,
+        "\n".join(render(launch.source, device) for launch in schedule.launches),
+    )
+
+
+def explain_problem(op: Op, problem: Problem, device: Device, schedule: Schedule) -> Explanation:
+    """`schedule` holds the launches of the chosen kernel, and any that surround them."""
     model = find_model(op, device, problem.dtype)
     kernel, _, predicted_us = model.choose(problem)
     others = islice((each for each in model.rank(problem) if each.kernel != kernel), RUNNERS_UP)
@@ -52,9 +60,7 @@ def explain_problem(op: Op, problem: Problem, device: Device, schedule: Schedule
         kernel.name,
         predicted_us,
         [(choice.kernel.name, choice.predicted_us) for choice in others],
-        [f"{e.source.template}: {e.blocks} blocks of {e.threads}" for e in schedule.launches],
-        schedule.scratch_bytes,
-        "\n".join(render(launch.source, device) for launch in schedule.launches),
+        *_work(schedule, device),
     )
 
 
@@ -66,6 +72,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
     planner, _ = make_plan((recipe, inputs, out, scalars), library)
     device = planner.device
     if not planner.problems:
-        return Explanation(f"{device.id} {device.name}", "none", "none needed", 0.0, [], [], 0, "")
+        work = _work(planner.schedule, device)
+        return Explanation(f"{device.id} {device.name}", "none", "none to choose", 0.0, [], *work)
     op, problem = max(planner.problems, key=lambda each: each[1].nbytes)
     return explain_problem(op, problem, device, planner.schedule)
