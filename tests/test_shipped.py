@@ -11,6 +11,8 @@ from isaac_py.core.paths import SHIPPED_MODELS
 from isaac_py.ops import find_op
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.cache import binary_for
+from isaac_py.tuning.tasks import Job
+from isaac_py.tuning.warm import model_sources, shape_sources
 from tests.support import H100, POSED, ROOT, has_subnormals, needs_cpu, python
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -65,3 +67,11 @@ def test_the_manuals_examples_run(page):
     assert examples
     for example in examples:
         exec(example, {})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_warming_leaves_no_product_to_compile(dtype):
+    job, rng = Job(find_op("gemm"), H100, dtype), np.random.default_rng(5)
+    warmed = {source.identity for source in model_sources(job)}
+    shapes = [job.op.sample(rng, H100, dtype, False) for _ in range(1500)]
+    assert {source.identity for source in shape_sources(job, shapes)} <= warmed

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from isaac_py.core.launch import Source
 from isaac_py.predictor.catalogue import find_model, stored_pins
-from isaac_py.tuning.tasks import Job, schedules
+from isaac_py.predictor.features import KernelSet
+from isaac_py.tuning.tasks import Job, planned
+
+_RANDOM_SHAPES = 100
 
 
 def shape_sources(job: Job, shapes: Iterable[str]) -> Iterator[Source]:
@@ -17,11 +22,15 @@ def shape_sources(job: Job, shapes: Iterable[str]) -> Iterator[Source]:
 
 
 def model_sources(job: Job) -> Iterator[Source]:
-    """Every variant of the model's kernels that a probe reaches, and the pinned kernels."""
-    model = find_model(*job)
-    for kernel in dict.fromkeys([model.fallback, *model.kernels]):
-        for case in job.op.probes(job.dtype, False):
-            for schedule in schedules(case, kernel):
-                yield from (launch.source for launch in schedule.launches)
+    """Every variant of the model's kernels that a probe or a random shape reaches, and the pinned
+    kernels. Probes are too small for some, such as those that add many shares."""
+    model, (op, device, dtype), rng = find_model(*job), job, np.random.default_rng(0)
+    kernels = list(dict.fromkeys([model.fallback, *model.kernels]))
+    stacked = KernelSet(kernels)
+    drawn = [op.case(op.sample(rng, device, dtype, False), dtype) for _ in range(_RANDOM_SHAPES)]
+    for case in (*op.probes(dtype, False), *drawn):
+        for kernel, split, _ in planned(case, kernels, stacked):
+            for shares in {split, kernel.tiling().max_split}:
+                yield from (launch.source for launch in case.schedule(kernel, shares).launches)
     if model.pins:
         yield from shape_sources(job, stored_pins(*job))
