@@ -27,6 +27,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.core.op import log_uniform
 from isaac_py.ops import find_op
+from isaac_py.ops.gemm.op import LAYOUTS
 from isaac_py.runtime.cache import bind
 from isaac_py.runtime.devices import driver_for, find_device
 from isaac_py.tuning.shapes_file import read_shapes
@@ -57,7 +58,7 @@ def random_shapes(op: str, count: int) -> list[str]:
         m, n, k = (log_uniform(rng, 1, top) for top in (8192, 8192, 32768))
         rows, width = log_uniform(rng, 1, 1 << 20), log_uniform(rng, 2, 1 << 16)
         if op in ("gemm", "xnor") and m * n * k < 4e9 and max(m * n, m * k, n * k) < 16e6:
-            layout = rng.choice(["nn", "nt", "tn", "tt"]) if op == "gemm" else ""
+            layout = rng.choice(LAYOUTS) if op == "gemm" else ""
             shapes.append(f"{m}x{n}x{k}{layout}")
         elif op == "layer_norm" and rows * width < 16e6:
             shapes.append(f"{rows}x{width}")
