@@ -11,8 +11,6 @@ devices:
     tflops: &hopper
       {fma: 62, fma64: 31, float16: 780, bfloat16: 780, float32: 130, float64: 62, int8: 1560,
        int1: 15700}
-    # A cluster lies within one group of units, so clusters of 1 to 8 blocks can use only so many.
-    cluster_units: &hopper_clusters [132, 132, 117, 120, 110, 102, 105, 120]
     models: {cuda: h100, opencl: h100-opencl}
   - names: ["NVIDIA H200"]
     units: 132
@@ -20,7 +18,6 @@ devices:
     gb_per_s: 4300
     cluster_groups: *hopper_groups
     tflops: *hopper
-    cluster_units: *hopper_clusters
 
 # For devices that are not listed. These only rank kernels before a tune.
 estimates:

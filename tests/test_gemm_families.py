@@ -13,7 +13,7 @@ from isaac_py.ops.gemm.problem import ACTIVATIONS, result_dtype
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.gemm.wgmma import Wgmma
 from isaac_py.runtime.devices import driver_for, find_device
-from isaac_py.tuning.verify import find_fault
+from isaac_py.tuning.verify import Probe
 from tests.support import H100, check, families, forcing, needs_cuda, random, spread
 
 SIZES = st.integers(1, 9) | st.integers(10, 290) | st.sampled_from([16, 64, 128, 136, 256])
@@ -160,4 +160,4 @@ def test_slow_ragged_stores_do_not_upset_the_ring(family, dtype, parameters, sha
         OP.reference(case, inputs),
     )
     for _ in range(3):
-        assert not find_fault(driver_for(device), case, schedule, inputs, expected)
+        assert not Probe(driver_for(device), case, inputs, expected).fault(schedule)

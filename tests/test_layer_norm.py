@@ -15,7 +15,7 @@ from isaac_py.ops.layer_norm.reference import expected_backward, expected_forwar
 from isaac_py.predictor.model import Model
 from isaac_py.runtime.devices import driver_for
 from isaac_py.tuning import tasks
-from isaac_py.tuning.verify import find_fault
+from isaac_py.tuning.verify import Probe
 from tests.support import (
     H100,
     check,
@@ -124,7 +124,7 @@ def launches_if_right(kernel, shape, units):
     (schedule,) = tasks.schedules(case, replace(kernel, device=replace(kernel.device, units=units)))
     inputs = OP.random_inputs(case, np.random.default_rng(0))
     expected = OP.reference(case, inputs)
-    assert find_fault(driver_for(kernel.device), case, schedule, inputs, expected) is None
+    assert Probe(driver_for(kernel.device), case, inputs, expected).fault(schedule) is None
     return schedule.launches
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import isaac_py as isaac
 from isaac_py.core.archive import write_archive
 from isaac_py.core.dtypes import FLOATS, numpy_dtype
-from isaac_py.ops.xnor.problem import reciprocal
+from isaac_py.core.operand import inverse
 from tests.support import ROOT, needs_cpu, python, random
 
 SIGNED = (*FLOATS, "int8", "int16", "int32", "int64", "bool")
@@ -261,8 +261,8 @@ def test_errors_name_the_argument_and_the_fix(call, error, message):
 
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
-def test_reciprocals_divide_exactly(divisor, number):
-    shift, multiplier = divmod(reciprocal(divisor), 2**32)
+def test_inverses_divide_exactly(divisor, number):
+    shift, multiplier = divmod(inverse(divisor), 2**32)
     for each in (number, max(number // divisor * divisor - 1, 0), 2**31 - 1):
         assert each * multiplier >> shift == each // divisor
 

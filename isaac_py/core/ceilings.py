@@ -15,7 +15,6 @@ class Ceilings:
     bytes_per_us: float
     flops_per_us: dict[str, float]  # by dtype, on the fastest unit; "fma" is plain float32
     listed: bool  # False: estimated from the kind of device and its number of units
-    cluster_shares: tuple[float, ...] = ()  # of the units, that clusters of 1, 2, ... can fill
 
     def peak(self, rate: str) -> float:
         return self.flops_per_us.get(rate) or self.flops_per_us["fma"]
@@ -51,10 +50,8 @@ def ceilings(device: Device) -> Ceilings:
     if listed and device.backend == "opencl":
         # OpenCL reaches no tensor cores. A popcount does the work of 32 FMAs, an eighth as often.
         rates = {"fma": rates["fma"], "float64": rates["fma64"], "int1": 4 * rates["fma"]}
-    usable = entry.get("cluster_units", ()) if device.has_clusters else ()
-    shares = tuple(units / entry["units"] for units in usable)
     bytes_per_us = entry["gb_per_s"] * 1e3 * scale
-    return Ceilings(entry["launch_us"], bytes_per_us, rates, bool(listed), shares)
+    return Ceilings(entry["launch_us"], bytes_per_us, rates, bool(listed))
 
 
 def _cpus() -> list[tuple[str, dict[str, Any]]]:
@@ -70,6 +67,13 @@ def clusters_at_once(device: Device, size: int, resident: int) -> int:
     listed = entry.get("cluster_groups") if entry.get("units") == device.units else None
     groups = listed or [16] * (device.units // 16) + [device.units % 16]
     return sum(units * resident // size for units in groups)
+
+
+def cluster_share(device: Device, size: int) -> float:
+    """The share of the units that clusters of `size` blocks can fill."""
+    if not device.has_clusters:
+        return 1.0
+    return size * clusters_at_once(device, size, 1) / device.units
 
 
 def shipped_folder(device: Device) -> str | None:

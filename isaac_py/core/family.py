@@ -92,6 +92,12 @@ class Family(ABC, Generic[ProblemT]):
     def parameter_names(cls) -> list[str]:
         return [field.name for field in fields(cls)[2:]]
 
+    @classmethod
+    def space_of(cls, settings: Sequence[Sequence[int]]) -> dict[str, list[int]]:
+        """The values that each parameter takes in a list of kernels."""
+        columns = zip(cls.parameter_names(), zip(*settings, strict=True), strict=True)
+        return {name: sorted(set(values)) for name, values in columns}
+
     @cached_property
     def parameters(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in self.parameter_names()}

@@ -87,3 +87,9 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return value + -value % multiple
+
+
+def inverse(divisor: int) -> int:
+    """For common/divide.h: a multiplier, and above it a shift, that divide any 31-bit number."""
+    shift = 31 + (divisor - 1).bit_length()
+    return shift << 32 | -(-(1 << shift) // (divisor or 1)) % 2**32

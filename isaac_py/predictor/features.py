@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ceil, divide, floor, fmax, fmin, multiply
 
-from isaac_py.core.ceilings import ceilings
+from isaac_py.core.ceilings import ceilings, cluster_share
 from isaac_py.core.device import MAX_CLUSTER
 from isaac_py.core.family import Kernel, Problem
 
@@ -72,7 +72,7 @@ class KernelSet:
         # units that its clusters can fill, and what combining costs.
         by_split = np.ones((_SPLIT_ROWS + 1, MAX_CLUSTER + 2))
         by_split[0, 2:] = by_split[1, -1] = math.e
-        by_split[2, 1 : 1 + len(peaks.cluster_shares)] = peaks.cluster_shares
+        by_split[2, 1:-1] = [cluster_share(device, 1 + size) for size in range(MAX_CLUSTER)]
         by_split[3] = peaks.launch_us * (by_split[0] > 1)
 
         # At this size a NumPy call costs more than its arithmetic, and twice as much if it must

@@ -76,13 +76,3 @@ class Probe:
                     return fault
             self._right = bits
         return None
-
-
-def find_fault(
-    driver: Driver,
-    case: Case,
-    schedule: Schedule,
-    inputs: Sequence[np.ndarray],
-    expected: Sequence[Expected],
-) -> str | None:
-    return Probe(driver, case, inputs, expected).fault(schedule)

@@ -55,14 +55,21 @@ DEVICE void await_prior_kernels(bool admit_next = true) {
     if (admit_next) admit_next_kernel();
 }
 
-// One thread of each block calls this before the wait, and together they draw `bytes` into the L2
-// cache while the prior kernel ends. That is safe even if it is still writing them.
+// These draw memory into the L2 cache. That is safe before the wait, even if the prior kernel is
+// still writing it.
+DEVICE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+// Both arguments are multiples of 16.
+DEVICE void prefetch_bytes(u64 first, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+#endif
+}
+// One thread of each block calls this, and together they draw the span.
 DEVICE void prefetch_span(const char* start, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
     const u32 each = (bytes / MIN(gridDim.x, 128) / 512 + 1) * 512, skipped = blockIdx.x * each;
     if (blockIdx.x < 128 && skipped + 16 <= bytes)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                     ::"l"(((u64)start + skipped) & ~15ull), "r"(MIN(each, bytes - skipped) & ~15));
+        prefetch_bytes(((u64)start + skipped) & ~15ull, MIN(each, bytes - skipped) & ~15);
 #endif
 }
 #define BEGIN_KERNEL() UNPACK_ARGS(); await_prior_kernels()

@@ -3,6 +3,7 @@
 // Results are numbered along the kept axes, and the elements behind one result along the reduced
 // axes. Packs and vectors run along the last axis of DIRECTION, where each input has a mode:
 // [c]ontiguous (and aligned, for packs), [b]roadcast, or any [s]tride.
+{% include "common/divide.h" %}
 {% include "elementwise/lanes.h" %}
 {% set stored = inputs.split() %}
 {# OpenCL's vload and vstore take char, which is signed, but not signed char. #}
@@ -21,8 +22,6 @@ typedef struct { i64 {% for _ in stored %}x{{ loop.index0 }}, {% endfor %}out; }
 #define STEP{{ loop.index0 }} {{ {"c": "(i64)1", "b": "(i64)0", "s": "args->x%d_%s" % (loop.index0, along)}[modes[loop.index0]] }}
 {% endfor %}
 
-// `inverse` holds a multiplier in its low half, and a shift in its high half.
-DEVICE int small_quotient(u32 index, i64 inverse) { return (u32)((u64)(2 * index) * (u32)inverse >> 32) >> (int)(inverse >> 32); }
 DEVICE Index quotient(Index index, i64 size, i64 inverse) {
     return sizeof(Index) == 8 ? index / size : small_quotient(index, inverse);
 }
@@ -95,7 +94,7 @@ DEVICE Value value_of(const Args* args, Elements elements) {
 #define STARTS_EARLY (BLOCK_ID < 1024)
 DEVICE void prefetch_at(const Args* args, Offsets at) {
 {% for _ in stored %}
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(X{{ loop.index0 }} + at.x{{ loop.index0 }}));
+    prefetch_line(X{{ loop.index0 }} + at.x{{ loop.index0 }});
 {% endfor %}
 }
 #else

@@ -7,7 +7,7 @@
 DEVICE u32 cluster_size() { u32 size; asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size)); return size; }
 DEVICE u32 cluster_rank() { u32 rank; asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank)); return rank; }
 // Exact below 2^20, and much shorter than an integer division.
-DEVICE int small_quotient(int a, int b) { return __fdividef(a + 0.5f, b); }
+DEVICE int float_quotient(int a, int b) { return __fdividef(a + 0.5f, b); }
 
 template <int PLANES, int TEAM_WARPS>
 struct ClusterSum {
@@ -22,8 +22,8 @@ struct ClusterSum {
     DEVICE ClusterSum(const Args* args, const Place& place, char* end, int row, int col, int plane) : end(end) {
         const int blocks = cluster_size(), piece = row / 16 * PIECES_A_STRIP + col / 8;
         pieces = CEIL_DIV((u32)MIN(args->m - place.row, TILE_M), 16) * PIECES_A_STRIP;
-        run = small_quotient(pieces + blocks - 1, blocks);
-        const int owner = min(small_quotient(piece, run), blocks - 1);
+        run = float_quotient(pieces + blocks - 1, blocks);
+        const int owner = min(float_quotient(piece, run), blocks - 1);
         const int slot = ((piece - owner * run) * blocks + cluster_rank()) * PLANES + plane;
         target = in_block(shared_address(end) - inbox_bytes() + slot * PIECE_BYTES, owner);
         target_barrier = in_block(shared_address(end), owner);

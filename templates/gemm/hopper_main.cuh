@@ -15,7 +15,7 @@ constexpr int TMA_WARP = 3;  // the producer with the least else to do
 constexpr int MEMORY_BYTES = STAGES * STAGE_BYTES + CONSUMERS * 4 * WARP_STAGING_BYTES;
 
 // Tiles are numbered as `locate` does, but with no divisions, which would delay every launch, and
-// so that the blocks of a pair take the same share.
+// so that the blocks of a pair take the same share. They may pass the range of `small_quotient`.
 DEVICE u32 divided(u32 n, u64 reciprocal) { return ((u64)__umulhi(n, reciprocal) + (u64)n * (u32)(reciprocal >> 32)) >> 30; }
 
 DEVICE Place locate_tile(const Args* args, u32 tile) {

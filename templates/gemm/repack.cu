@@ -23,7 +23,7 @@ KERNEL(THREADS, 1) {
     const u32 first = vector * WIDTH;
     const INPUT* from = (const INPUT*)JOB(source) + batch / inners * JOB(outer) + batch % inners * JOB(inner) + line * line_stride + first * step;
     const bool inside = batch < JOB(batches);
-    if (inside) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+    if (inside) prefetch_line(from);
     await_prior_kernels();
     if (!inside) return;
 

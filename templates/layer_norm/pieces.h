@@ -91,14 +91,13 @@ DEVICE Moments group_merge(Moments part, int lanes, LOCAL Sums* exchange) {
     return whole;
 }
 
-// Asks for the `columns` of a team to be brought into the last-level cache. That cache is
-// coherent, so this may come before await_prior_kernels, and overlap the kernel before.
+// Asks for the `columns` of a team to be brought into the last-level cache.
 DEVICE void prefetch_columns(GLOBAL STORED* first, int columns, int team, int values) {
 #if CUDA
     const int step = MIN(32 / ITEMSIZE, values);
     UNROLLED for (int i = 0; i < CEIL_DIV(values, step); ++i) {
         const int column = (i * team + (THREAD_ID & (team - 1))) * step;
-        if (column < columns) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + column));
+        if (column < columns) prefetch_line(first + column);
     }
 #endif
 }

@@ -1,11 +1,7 @@
 // Blocks that work side by side read the same lines at the same time, so all of them would wait for
 // memory together. Instead, each draws a part of what comes next into the L2 cache.
 
-DEVICE void prefetch_chunks(const void* first, u32 count) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(16 * count));
-#endif
-}
+DEVICE void prefetch_chunks(const void* first, u32 count) { prefetch_bytes((u64)first, 16 * count); }
 
 // One of `parts` of the `count` lines from `first` on, in an operand that has `total`.
 DEVICE void prefetch_lines(const Args* args, const char* operand, i64 total, i64 first, u32 count, u32 part, u32 parts) {

@@ -47,7 +47,8 @@ KERNEL(THREADS, RESIDENT) {
         a_lines[i] = CONV ? pixel_of(args, place.row + line) : Pixel{(u32)line * chunks};
     }
     const int begin = place.begin + warp_k * 4 * DEPTH, end = row < args->m && col < args->n ? place.end : 0;
-    // One block prefetches each line. These also keep the compiler from moving the wait above the arithmetic.
+    // One block prefetches each line. Unlike prefetch_line, these also keep the compiler from moving
+    // the wait above the arithmetic.
     UNROLLED for (int i = 0; !CONV && !PACKS && begin < end && i < LINES + GROUPS; ++i)
         if (i < LINES ? col == 0 : row == 0)
             asm volatile("prefetch.global.L2 [%0];" ::"l"((i < LINES ? a + a_lines[i].origin : b + b_lines[i - LINES]) + begin) : "memory");
@@ -71,7 +72,7 @@ KERNEL(THREADS, RESIDENT) {
             const int wanted = first + 4 * d + quad, chunk = min(wanted, end - 1);
             int offset = chunk, y = 0, x = 0, opens_tap = 0;
             if (CONV) {
-                const int tap = NARROW_TAPS ? chunk : divide(chunk, args->per_tap_chunks), line = divide(tap, args->per_taps_x);
+                const int tap = NARROW_TAPS ? chunk : small_quotient(chunk, args->per_tap_chunks), line = small_quotient(tap, args->per_taps_x);
                 const int within = NARROW_TAPS ? 0 : chunk - tap * (int)args->tap_chunks;
                 y = line * (int)args->dilation_y;
                 x = (tap - line * (int)args->taps_x) * (int)args->dilation_x;

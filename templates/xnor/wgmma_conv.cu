@@ -19,7 +19,7 @@ struct __align__(16) Unit { u32 in_image; int y, x; u16 in_filter, signs; };
 
 DEVICE Unit unit_of(const Args* args, int index) {
     const int in_a_tap = CEIL_DIV((int)args->length, 64), tap = index / in_a_tap, within = index - tap * in_a_tap;
-    const int line = divide(tap, args->per_taps_x), pitch = 2 * args->tap_chunks;
+    const int line = small_quotient(tap, args->per_taps_x), pitch = 2 * args->tap_chunks;
     if (line >= args->taps_y) return {0, 1 << 30, 0, 0, 0};  // outside every image
     const int y = line * (int)args->dilation_y, x = (tap - line * (int)args->taps_x) * (int)args->dilation_x;
     return {(y * (u32)args->width + x) * pitch + within, y, x, (u16)(tap * pitch + within), (u16)min((int)args->length - 64 * within, 64)};

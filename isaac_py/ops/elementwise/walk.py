@@ -7,19 +7,13 @@ from typing import NamedTuple
 
 from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE
 from isaac_py.core.launch import Signature, Source
-from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape, collapse
+from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape, collapse, inverse
 from isaac_py.ops.elementwise.formula import Formula, wide
 
 # Below this, a position fits in 32 bits with room to run a tile past the end.
 _NARROW_INDEX_LIMIT = 1 << 30
 
 Constants = tuple[tuple[str, int | str], ...]
-
-
-def inverse(divisor: int) -> int:
-    """A multiplier and a shift that divide any number below 2**31, as `quotient` takes them."""
-    shift = (divisor - 1).bit_length()
-    return -(-(1 << 31 + shift) // divisor) | shift << 32
 
 
 class Axes(NamedTuple):

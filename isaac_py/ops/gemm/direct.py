@@ -100,9 +100,4 @@ class Direct(GemmFamily):
         )
 
 
-_SPACE = {
-    name: sorted(set(values))
-    for name, values in zip(
-        Direct.parameter_names(), [*zip(*_BOXES, strict=True), (1, MAX_SPLIT)], strict=True
-    )
-}
+_SPACE = Direct.space_of([(*box, split) for box in _BOXES for split in (1, MAX_SPLIT)])

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+from isaac_py.core.ceilings import cluster_share
 from isaac_py.core.device import MAX_CLUSTER
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
@@ -139,15 +140,15 @@ class HopperFamily(GemmFamily):
         }
 
     def tiling(self) -> Tiling:
-        # Clusters of more than two cannot use every unit.
         in_large_clusters = 2 < self.split_k <= MAX_CLUSTER and self.resident == 1
+        fill = cluster_share(self.device, MAX_CLUSTER) if in_large_clusters else 1 / self.pair
         tiling = self.tiling_with(
             rate=self.dtype,
             efficiency=min(1.0, (self.tile_n + 64) / 320 + 0.25 * (self.tile_m // 128))
             * (0.97 + 0.01 * self.pair),
             resident=self.resident,
             max_split=self.split_k,
-            split_fill=0.91 if in_large_clusters else 1 / self.pair,
+            split_fill=fill,
         )
         rows, cols, depth = self.tile_m * self.pair, self.tile_n, self.tile[2]
         tile = (1, cols, rows, depth) if self.swap else (1, rows, cols, depth)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from isaac_py.core.ceilings import cluster_share
 from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import FLOATS, ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
@@ -144,12 +145,13 @@ class Mma(GemmFamily):
         }
 
     def tiling(self) -> Tiling:
+        usable = cluster_share(self.device, MAX_CLUSTER) if self.split_k == MAX_CLUSTER else 1
         return self.tiling_with(
             rate=self.dtype,
             efficiency=0.9 if self.dtype == "float64" else 0.6,
             resident=self._resident,
             max_split=self.split_k,
-            split_fill=self.split_fill * (0.91 if self.split_k == MAX_CLUSTER else 1),
+            split_fill=self.split_fill * usable,
         )
 
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:

@@ -95,9 +95,4 @@ class Quads(GemmFamily):
         )
 
 
-_SPACE = {
-    name: sorted(set(values))
-    for name, values in zip(
-        Quads.parameter_names(), [*zip(*_BLOCKS, strict=True), (0, 1, 2, 4)], strict=True
-    )
-}
+_SPACE = Quads.space_of([(*block, fill) for block in _BLOCKS for fill in (0, 1, 2, 4)])

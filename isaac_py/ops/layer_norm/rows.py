@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from isaac_py.core.ceilings import ceilings
+from isaac_py.core.ceilings import cluster_share
 from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
@@ -257,9 +257,7 @@ class Cluster(InRegisters):
             problem, threads, vector, log2_above(threads), "cluster"
         )
         shares, share_width = self.shares(problem.width, threads)
-        # A cluster lies within one group of units, so large ones cannot fill the device.
-        listed = ceilings(self.device).cluster_shares[shares - 1 : shares]
-        usable = int(capacity * min([1 if shares == 2 else 7 / 8, *listed]))
+        usable = int(capacity * cluster_share(self.device, shares))
         groups = self.groups(problem, problem.rows, usable // shares)
         layout = {"cluster": shares, "share_width": share_width, "first_wave": capacity}
         layout["ahead"] = problem.backward or self.groups_ahead(problem, groups)

@@ -8,9 +8,9 @@ from isaac_py.core.device import MAX_CLUSTER, Device
 from isaac_py.core.dtypes import C_TYPE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
-from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.core.operand import ceil_div, inverse, round_up
 from isaac_py.ops.elementwise.formula import Formula
-from isaac_py.ops.elementwise.walk import Axes, Walk, inverse, stored_bytes
+from isaac_py.ops.elementwise.walk import Axes, Walk, stored_bytes
 from isaac_py.ops.reduce.problem import Reduction
 
 COMBINE = "reduce/combine.cl"

@@ -1,15 +1,14 @@
 """What XNOR families share: their arguments, and how blocks that split K combine."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
-from isaac_py.core.operand import VECTOR_BYTES, ceil_div, round_up
-from isaac_py.ops.xnor.problem import CHUNK_SIGNS, NO_WINDOW, Output, Window, Xnor, reciprocal
+from isaac_py.core.operand import VECTOR_BYTES, ceil_div, inverse, round_up
+from isaac_py.ops.xnor.problem import CHUNK_SIGNS, NO_WINDOW, Output, Window, Xnor
 
 COMBINE = "xnor/combine.cl"
 MAX_SPLIT = 64
@@ -32,7 +31,7 @@ _SIZES = (
 def _window_sizes(window: Window, tap_chunks: int) -> tuple[int, ...]:
     down, across = window.positions
     divisors = down * across, across, tap_chunks, window.taps[1]
-    return *(size for pair in window for size in pair), *divisors[:3], *map(reciprocal, divisors)
+    return *(size for pair in window for size in pair), *divisors[:3], *map(inverse, divisors)
 
 
 def _arguments(
@@ -74,12 +73,6 @@ class XnorFamily(Family[Xnor]):
     @property
     @abstractmethod
     def threads(self) -> int: ...
-
-    @classmethod
-    def space_of(cls, settings: Sequence[Sequence[int]]) -> dict[str, list[int]]:
-        """The values that each parameter takes in a list of kernels."""
-        columns = zip(cls.parameter_names(), zip(*settings, strict=True), strict=True)
-        return {name: sorted(set(values)) for name, values in columns}
 
     def derived(self, problem: Xnor) -> dict[str, int]:
         """Constants for the template, which follow from the parameters and the variant."""

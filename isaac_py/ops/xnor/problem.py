@@ -18,12 +18,6 @@ def words_for(length: int) -> int:
     return 4 * ceil_div(length, CHUNK_SIGNS)
 
 
-def reciprocal(divisor: int) -> int:
-    """A multiplier, and above it a shift, that together divide any 31-bit number exactly."""
-    shift = 31 + (divisor - 1).bit_length()
-    return shift << 32 | ceil_div(1 << shift, divisor or 1) % 2**32
-
-
 class Window(NamedTuple):
     """How filters slide over images. Each pair is (down, across)."""
 
