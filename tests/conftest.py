@@ -13,6 +13,8 @@ os.environ["ISAAC_HOME"] = str(HOME)
 os.environ.pop("ISAAC_DEVICE", None)
 # Or PoCL would compile each kernel a second time, at its first launch.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# Or it would compile many a second time for its threadless device, which has a test of its own.
+os.environ.setdefault("POCL_DEVICES", "pthread")
 
 settings.register_profile(
     "seeded",

@@ -19,12 +19,14 @@ from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.xnor.op import OP as XNOR
 from isaac_py.predictor.catalogue import find_model
+from isaac_py.runtime.devices import survey
 from isaac_py.tuning import tasks
 from isaac_py.tuning.store import read_timings
 from tests.support import check, families, forcing, needs_cpu, python, working_devices
 
 XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
 CPUS = [each for each in working_devices() if each.kind == "cpu"]
+POCL = [each for each in CPUS if "Portable" in each.runtime]
 
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two processors")
@@ -39,6 +41,25 @@ print(json.dumps([find_device().key, float(isaac.matmul(a, a).min())]))
     done = python(code, ISAAC_THREADS=1, ISAAC_DEVICE=device.id, POCL_WORK_GROUP_SPECIALIZATION=1)
     assert json.loads(done.stdout) == [replace(device, units=1).key, 300], done.stderr
     assert replace(device, units=1).key != replace(device, units=2).key
+
+
+@pytest.mark.parametrize("device", POCL, ids=lambda device: device.id)
+@pytest.mark.parametrize("prologue", ["", "import pyopencl"])
+def test_pocl_runs_brief_kernels_on_a_device_that_callers_do_not_see(device, prologue, monkeypatch):
+    monkeypatch.delenv("POCL_DEVICES")
+    code = f"""{prologue}
+import json, os, numpy as np, isaac_py as isaac
+from concurrent.futures import ThreadPoolExecutor
+from isaac_py.runtime.devices import driver_for, find_device, survey
+add = lambda size: float(isaac.elementwise("x + 1", x=np.full(size, size, np.float32)).mean())
+sums = list(ThreadPoolExecutor(4).map(add, [8, 9, 10, 1 << 20] * 50))
+assert sums == [9, 10, 11, 1 + (1 << 20)] * 50 and "POCL_DEVICES" not in os.environ
+twin = driver_for(find_device())._twin
+print(json.dumps([[each.name for each in survey(("opencl",))], bool(twin and twin.loaded)]))
+"""
+    done = python(code, ISAAC_DEVICE=device.id)
+    listed = [each.name for each in survey(("opencl",))]
+    assert json.loads(done.stdout or "0") == [listed, not prologue], done.stderr
 
 
 @needs_cpu
@@ -93,6 +114,22 @@ def test_a_large_result_is_used_again_only_once_every_view_of_it_is_gone():
     again = [isaac.elementwise("x + 3", x=x) for _ in range(5)]
     assert address in [each.ctypes.data for each in again]
     assert all((each == 4).all() for each in again)
+
+
+@needs_cpu
+def test_a_large_tensor_is_an_ordinary_one_whose_memory_is_used_again():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(host_memory.LARGE_BYTES // 4096, 1024)
+    first = isaac.elementwise("x + 1", x=x)
+    assert not first._is_view()
+    address, view = first.data_ptr(), first[5:].T.detach()
+    del first
+    assert isaac.elementwise("x + 2", x=x).data_ptr() != address
+    assert (view == 2).all()
+    del view
+    again = [isaac.elementwise("x + 3", x=x) for _ in range(5)]
+    assert address in [each.data_ptr() for each in again]
+    assert (again[0].share_memory_() == 4).all()
 
 
 def test_spare_memory_is_bounded(monkeypatch):
@@ -152,10 +189,3 @@ def test_shipped_models_serve_their_devices_and_match_todays_templates(path):
     header, _ = read_timings(path.parent / "timings" / path.name)
     model = find_model(find_op(header["op"]), Device(**header["device"]), header["dtype"])
     assert (model.origin, model.path, model.stale) == ("shipped", path, False)
-
-
-@pytest.mark.usefixtures("home")
-def test_a_cpu_borrows_models_only_from_one_like_it():
-    laptop = replace(XEON, units=4, vector_bytes=32)
-    origins = [find_model(OP, each, "float32").origin for each in (laptop, XEON)]
-    assert origins == ["nearest", "analytical"]

@@ -82,6 +82,38 @@ def test_a_shortcut_sees_out_and_its_overlaps(library):
     assert (library.get(line)[4:] == np.arange(4096)).all()
 
 
+def test_a_repeated_call_heeds_every_argument(library):
+    a = random((8, 8))
+    x, y = library.put(a), library.put(-a)
+
+    def close(found, expected):
+        np.testing.assert_allclose(library.get(found), expected, atol=1e-5)
+
+    for _ in range(2):
+        close(warm(lambda: isaac.sum(x, 0)), a.sum(0))
+        close(warm(lambda: isaac.sum(y, 1)), -a.sum(1))
+        close(warm(lambda: isaac.sum(x, 1, keepdims=True)), a.sum(1, keepdims=True))
+        close(warm(lambda: isaac.elementwise("p - q * s", p=x, q=y, s=2.0)), 3 * a)
+        close(isaac.elementwise("p - q * s", q=x, p=y, s=2.0), -3 * a)
+        close(isaac.elementwise("p - q * s", p=x, q=y, s=3.0), 4 * a)
+    with pytest.raises(TypeError, match="keep_dims"):
+        isaac.sum(x, 1, keep_dims=True)
+    with pytest.raises(TypeError, match="axis is 1"):
+        isaac.sum(x, 1.0)
+    long, short = (isaac.pack_signs(library.put(np.ones((2, k), "int8"))) for k in (9, 5))
+    for signs, k in (long, 9), (short, 5):
+        other = signs.to(lambda words: library.put(library.get(words))).T
+        close(warm(lambda: isaac.xnor_matmul(signs, other)), k)  # noqa: B023
+
+
+@needs_cpu
+def test_a_repeated_call_reads_a_scalar_that_is_an_array_each_time():
+    x, scale = np.ones((4, 4), np.float32), np.array(2, np.float32)
+    warm(lambda: isaac.gemm(x, x.T, alpha=scale, bias=scale))
+    scale[...] = 3
+    assert (isaac.gemm(x, x.T, alpha=scale, bias=scale) == 15).all()
+
+
 @needs_cpu
 def test_a_shortcut_does_not_write_to_a_read_only_array():
     x, out = random((32, 32)), random((32, 32))

@@ -77,6 +77,10 @@ class Library(ABC):
     def write_address(self, code: FunctionWriter, variable: str) -> str:
         raise NotImplementedError
 
+    def write_allocation(self, code: FunctionWriter, variable: str, allocate: Any) -> None:
+        """Sets `variable` and `variable_at` as one of this library's allocators would."""
+        code.add(f"{variable}, {variable}_at = {code.name(allocate, 'allocate')}()")
+
     # For libraries that track who reads and writes their arrays.
     before_launch: Callable[[Sequence[Any]], None] | None = None
     after_write: Callable[[Sequence[Any]], None] | None = None

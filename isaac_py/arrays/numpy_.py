@@ -1,30 +1,34 @@
 """NumPy arrays."""
 
-import ctypes
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from isaac_py.arrays.base import HOST, Library, Place, operand_from_bytes, write_equalities
-from isaac_py.backends.host_memory import LARGE_BYTES, allocate_host
+from isaac_py.backends.host_memory import DATA_FIELDS, LARGE_BYTES, WORD_SHIFT, allocate_host
 from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.function import FunctionWriter
-from isaac_py.core.operand import Operand
-
-# The address is the first field after the object header, which NumPy's ABI fixes. Reading it
-# there, as `_data_fields[id(array) >> _WORD_SHIFT]`, is ten times faster than `array.ctypes.data`.
-_data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
-_WORD_SHIFT = ctypes.sizeof(ctypes.c_size_t).bit_length() - 1
+from isaac_py.core.operand import Operand, Shape
 
 
 @cache
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """`dtype.name` is computed in Python on each use."""
     return dtype.name if dtype.isnative else dtype.str
+
+
+def _allocate(shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
+    array = np.empty(shape, dtype)
+    return array, DATA_FIELDS[id(array) >> WORD_SHIFT]
+
+
+def _allocate_large(shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
+    address, memory = allocate_host(math.prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memory), address
 
 
 class NumPy(Library):
@@ -39,7 +43,7 @@ class NumPy(Library):
         for array in arrays:
             if not isinstance(array, np.ndarray):
                 raise TypeError
-            address = _data_fields[id(array) >> _WORD_SHIFT]
+            address = DATA_FIELDS[id(array) >> WORD_SHIFT]
             addresses.append(address)
             key += type(array), array.shape, array.strides, array.dtype, address & 15
         return (key, arrays[-1].flags.writeable), addresses
@@ -53,7 +57,13 @@ class NumPy(Library):
         return [*conditions, f"{written}.flags.writeable"] if written else conditions
 
     def write_address(self, code: FunctionWriter, variable: str) -> str:
-        return f"{code.name(_data_fields, 'data_fields')}[id({variable}) >> {_WORD_SHIFT}]"
+        return f"{code.name(DATA_FIELDS, 'data_fields')}[id({variable}) >> {WORD_SHIFT}]"
+
+    def write_allocation(self, code: FunctionWriter, variable: str, allocate: Any) -> None:
+        if allocate.func is not _allocate:
+            return super().write_allocation(code, variable, allocate)
+        code.add(f"{variable} = {code.name(partial(np.empty, *allocate.args), 'empty')}()")
+        code.add(f"{variable}_at = {self.write_address(code, variable)}")
 
     def describe(self, array: Any, name: str, written: bool) -> tuple[Operand, Place]:
         if hasattr(array, "mask"):
@@ -69,17 +79,8 @@ class NumPy(Library):
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
         shape, dtype = result.shape, numpy_dtype(result.dtype)
-
-        def allocate() -> tuple[Any, int]:
-            array = np.empty(shape, dtype)
-            return array, _data_fields[id(array) >> _WORD_SHIFT]
-
-        def allocate_large() -> tuple[Any, int]:
-            address, memory = allocate_host(nbytes)
-            return np.ndarray(shape, dtype, memory), address
-
-        nbytes = math.prod(shape) * dtype.itemsize
-        return allocate_large if nbytes >= LARGE_BYTES else allocate
+        large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
+        return partial(_allocate_large if large else _allocate, shape, dtype)
 
 
 LIBRARY = NumPy()

@@ -37,6 +37,10 @@ class Driver(ABC):
         self.device = device
         self.loaded: dict[str, Any] = {}  # by Source.identity
 
+    def runner_of(self, launch: Launch) -> "Driver":
+        """This driver, or another that shares its memory and starts such a launch sooner."""
+        return self
+
     @abstractmethod
     def load(self, source: Source, binary: bytes) -> Any:
         """A handle for `bind`."""

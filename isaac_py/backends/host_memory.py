@@ -16,6 +16,11 @@ LARGE_BYTES = 8 << 20
 MAX_SPARE_BYTES = 1 << 30
 _CACHE_LINE = 64
 
+# An array's address is the first field after its object header, which NumPy's ABI fixes. Reading
+# it there, as `DATA_FIELDS[id(array) >> WORD_SHIFT]`, is ten times faster than `array.ctypes.data`.
+DATA_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+WORD_SHIFT = ctypes.sizeof(ctypes.c_size_t).bit_length() - 1
+
 # Oldest first. No lock: a block may come back from the garbage collector, at any point of any
 # thread, and each operation on a deque is atomic.
 _spare: deque[np.ndarray] = deque(maxlen=4)
@@ -42,13 +47,14 @@ def _block(nbytes: int) -> np.ndarray:
 
 
 def allocate_host(nbytes: int) -> tuple[int, Any]:
-    """The address of uninitialised memory on a cache line, and a buffer that keeps it."""
+    """The address of uninitialised memory on a cache line, and what keeps it: for a large block,
+    a buffer of just those bytes."""
     large = nbytes >= LARGE_BYTES
     block = _block(nbytes + _CACHE_LINE) if large else np.empty(nbytes + _CACHE_LINE, np.uint8)
-    start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
+    start = DATA_FIELDS[id(block) >> WORD_SHIFT]
     skipped = -start % _CACHE_LINE
     if not large:
-        return start + skipped, block[skipped:]
+        return start + skipped, block
     # Views of a view of `block` would refer to `block` itself. These refer to the lease.
     lease = np.frombuffer(block.data, np.uint8, nbytes, skipped)
     weakref.finalize(lease, _take_back, block).atexit = False

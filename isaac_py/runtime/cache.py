@@ -85,4 +85,8 @@ def load(source: Source, driver: Driver) -> Any:
 
 
 def bind(schedule: Schedule, driver: Driver) -> list[Launcher]:
-    return [driver.bind(each, load(each.source, driver), schedule) for each in schedule.launches]
+    launchers = []
+    for launch in schedule.launches:
+        runner = driver.runner_of(launch)
+        launchers.append(runner.bind(launch, load(launch.source, runner), schedule))
+    return launchers

@@ -9,13 +9,14 @@ from typing import Any, ParamSpec
 
 from isaac_py.runtime.bound import BoundCall
 from isaac_py.runtime.planner import Request, common_library, make_plan
+from isaac_py.runtime.repeat import Repeat, write_repeat
 from isaac_py.runtime.shortcut import Shortcut, write_shortcut
 
 MAX_PREPARED_CALLS = 4096
 # A shortcut costs a few calls' time to write, so a call has to recur to get one. It may be pushed
 # out by others that begin with the same shape, and is then written again at this interval.
 USES_BEFORE_SHORTCUT, _REWRITE_INTERVAL = 3, 128
-_SHORTCUTS_A_SHAPE = 6
+_SHORTCUTS_A_SHAPE, _REPEATS_A_SHAPE = 6, 3
 
 # What `inspect` raises on an array of another library, or on one with no plain memory.
 FOREIGN_ARRAY = (AttributeError, TypeError, RuntimeError)
@@ -42,9 +43,19 @@ requests: dict[Callable[..., Any], Callable[..., Request]] = {}
 def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
     """Turns a function that describes a call into one that runs it, and that `plan` and
     `explain` accept."""
+    # By the first argument's shape, or by that argument if it is no array.
+    repeats: OrderedDict[Hashable, tuple[Repeat, ...]] = new_table()
 
     @wraps(make_request)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        try:
+            hint = getattr(getattr(args[0], "words", args[0]), "shape", args[0])
+            alike = repeats.get(hint, ())
+        except (IndexError, *FOREIGN_ARRAY):
+            hint, alike = None, ()
+        for repeat in alike:
+            if (result := repeat(args, kwargs)) is not None:
+                return result
         recipe, inputs, out, scalars = request = make_request(*args, **kwargs)
         try:
             shortcuts = _shortcuts.get((recipe, inputs[0].shape), ())
@@ -53,7 +64,10 @@ def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameter
         for shortcut in shortcuts:
             if (result := shortcut(inputs, out, scalars)) is not None:
                 return result
-        return _run_by_key(request)
+        result, written = _run_by_key(request)
+        if written and hint is not None and (new := write_repeat(written, request, args, kwargs)):
+            remember(repeats, hint, (new, *alike)[:_REPEATS_A_SHAPE])
+        return result
 
     requests[function] = make_request
     return function
@@ -66,7 +80,8 @@ def remember(table: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> No
             table.popitem(last=False)
 
 
-def _run_by_key(request: Request) -> Any:
+def _run_by_key(request: Request) -> tuple[Any, Shortcut | None]:
+    """The result, and any shortcut that was written on the way."""
     recipe, inputs, out, scalars = request
     arrays = inputs if out is None else (*inputs, out)
     try:
@@ -81,12 +96,13 @@ def _run_by_key(request: Request) -> Any:
             key, addresses = _inspectors[type(inputs[0])](arrays)
         remember(_prepared, (recipe, key), call)
     call.uses += 1
+    shortcut = None
     if call.uses % _REWRITE_INTERVAL == USES_BEFORE_SHORTCUT and (
         shortcut := write_shortcut(call, arrays, len(scalars))
     ):
         hint = recipe, inputs[0].shape
         remember(_shortcuts, hint, (shortcut, *_shortcuts.get(hint, ()))[:_SHORTCUTS_A_SHAPE])
-    return call.run(arrays, addresses, scalars)
+    return call.run(arrays, addresses, scalars), shortcut
 
 
 def prepare(request: Request) -> tuple[BoundCall, tuple[Any, ...]]:

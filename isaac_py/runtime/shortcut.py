@@ -65,7 +65,7 @@ def write_shortcut(call: BoundCall, arrays: Sequence[Any], scalars: int) -> Shor
     code = FunctionWriter("inputs, out, scalars")
     name, values, results = code.name, _recognise(code, call, arrays), ["out"] * call.has_out
     for i, allocate in enumerate(call.allocators):
-        code.add(f"y{i}, y{i}_at = {name(allocate, 'allocate')}()")
+        library.write_allocation(code, f"y{i}", allocate)
         results.append(f"y{i}")
         values.append(f"y{i}_at")
     if scalars:

@@ -1,27 +1,22 @@
-"""Programs, memory and launches in one OpenCL context.
-
-A CPU's kernels share this process's address space, so they take plain addresses and nothing is
-mapped or copied. Every other kernel takes buffers.
-"""
+"""Programs, memory and queues in one OpenCL context."""
 
 import ctypes
 import math
-import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work, scalar_layout
+from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work
 from isaac_py.backends.host_memory import allocate_host
-from isaac_py.backends.opencl.platforms import handles
+from isaac_py.backends.opencl.launchers import HostLauncher, LoadedKernel, buffer_launcher
+from isaac_py.backends.opencl.platforms import handles, threadless_twin
 from isaac_py.core.device import Device, cpu_features
 from isaac_py.core.errors import CompileError, DeviceError
 from isaac_py.core.function import FunctionWriter
@@ -72,60 +67,9 @@ def build(device: Device, text: str) -> bytes:
     return bytes(_built(_own_context(device.index), text).get_info(cl.program_info.BINARIES)[0])
 
 
-@cache
-def _enqueue_function() -> Any:
-    """That of the loader which PyOpenCL uses, where symbols can be looked up through a module."""
-    return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
-
-
-def _enqueuer(kernel: Any, items: tuple[int], group: tuple[int]) -> Callable[[Any], object]:
-    """PyOpenCL asks for an event with each launch, which costs a GPU more than a small kernel."""
-    if not (function := _enqueue_function()):
-        return lambda queue: cl.enqueue_nd_range_kernel(queue, kernel, items, group)
-    grid = (ctypes.byref(ctypes.c_size_t(*each)) for each in (items, group))
-    arguments = ctypes.c_void_p(kernel.int_ptr), 1, None, *grid, 0, None, None
-
-    def enqueue(queue: Any) -> None:
-        if status := function(ctypes.c_void_p(queue.int_ptr), *arguments):
-            reason = cl.status_code.to_string(status, "error %d")
-            raise DeviceError(f"OpenCL could not launch {kernel.function_name}: {reason}")
-
-    return enqueue
-
-
-@dataclass(slots=True)
-class _HostLaunch:
-    """Returns when the kernel has run, which keeps the arrays alive and is what NumPy does."""
-
-    kernel: Any
-    lock: Any
-    pack: Callable[..., bytes]
-    slots: tuple[int, ...]
-    sizes: bytes
-    grid: tuple[tuple[int], tuple[int]]
-    inline_queue: Any
-
-    def __call__(self, values: list[Any], /) -> None:
-        fields = self.pack(*[values[slot] for slot in self.slots], self.sizes)
-        queue = self.inline_queue or values[-1]
-        with self.lock:
-            self.kernel._set_arg_buf(0, fields)
-            done = cl.enqueue_nd_range_kernel(queue, self.kernel, *self.grid)
-        done.wait()
-
-    def write(self, code: FunctionWriter, values: list[str]) -> None:
-        """Adds lines that do the same."""
-        name, inline = code.name, self.inline_queue is not None
-        fields = ", ".join([*(values[slot] for slot in self.slots), name(self.sizes, "sizes")])
-        queue = name(self.inline_queue, "queue") if inline else values[-1]
-        target = ", ".join([queue, *(name(each, "target") for each in (self.kernel, *self.grid))])
-        code.add(f"with {name(self.lock, 'lock')}:")
-        code.add(
-            f" {name(self.kernel._set_arg_buf, 'set')}(0, {name(self.pack, 'pack')}({fields}))"
-        )
-        code.add(f" done = {name(cl.enqueue_nd_range_kernel, 'enqueue')}({target})")
-        if not inline:
-            code.add("done.wait()")
+def _is_brief(launch: Launch) -> bool:
+    """Long work is many blocks."""
+    return launch.blocks == 1 or launch.serial
 
 
 @contextmanager
@@ -158,42 +102,32 @@ class OpenClDriver(Driver):
             return None
         return cl.CommandQueue(self.context, self.handle, _THREAD_LOCAL_EXECUTION)
 
-    def load(self, source: Source, binary: bytes) -> Any:
+    @cached_property
+    def _twin(self) -> Driver | None:
+        """PoCL's way to the same end is a device with no threads, which has its own binaries."""
+        index = threadless_twin(self.handle) if self.device.host_memory else None
+        if index is None:
+            return None
+        return open_device(replace(self.device, index=index, name=handles()[index].name))
+
+    def runner_of(self, launch: Launch) -> Driver:
+        return (_is_brief(launch) and self._twin) or self
+
+    def load(self, source: Source, binary: bytes) -> LoadedKernel:
         program = _built(self.context, [self.handle], [binary])
-        # A kernel object holds its arguments until it is enqueued.
-        return cl.Kernel(program, source.entry), threading.Lock()
+        return LoadedKernel(cl.Kernel(program, source.entry), threading.Lock())
 
-    def bind(self, launch: Launch, handle: Any, schedule: Schedule) -> Launcher:
-        kernel, lock = handle
-        sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-        scalar_format, scalar_slots = scalar_layout(launch, schedule)
-        pack = struct.Struct(f"{len(launch.pointers)}q{scalar_format}{len(sizes)}s").pack
-        slots = *launch.pointers, *scalar_slots
-        grid = (launch.blocks * launch.threads,), (launch.threads,)
-        if self.device.host_memory:
-            # PyOpenCL holds the GIL as it enqueues. That is brief, since long work is many blocks.
-            inline = (launch.blocks == 1 or launch.serial) and self._inline_queue
-            return _HostLaunch(kernel, lock, pack, slots, sizes, grid, inline or None)
-        pick, count = itemgetter(*slots, -1), len(launch.pointers)
-        enqueue = _enqueuer(kernel, *grid)
-        set_bytes, set_buffer = kernel._set_arg_buf, kernel.set_arg
-
-        def run_on_buffers(values: list[Any]) -> None:
-            picked = pick(values)
-            pointers = picked[:count]
-            with lock:
-                set_bytes(0, pack(*[each.offset for each in pointers], *picked[count:-1], sizes))
-                for index, pointer in enumerate(pointers, 1):
-                    set_buffer(index, pointer.buffer)
-                enqueue(values[-1])
-
-        return run_on_buffers
+    def bind(self, launch: Launch, handle: LoadedKernel, schedule: Schedule) -> Launcher:
+        if not self.device.host_memory:
+            return buffer_launcher(launch, handle, schedule)
+        inline = _is_brief(launch) and self._inline_queue
+        return HostLauncher(launch, handle, schedule, inline or self.stream, bool(inline))
 
     def write_launches(
         self, code: FunctionWriter, launchers: Sequence[Launcher], values: list[str]
     ) -> None:
         for launch in launchers:
-            if isinstance(launch, _HostLaunch):
+            if isinstance(launch, HostLauncher):
                 launch.write(code, values)
             else:
                 super().write_launches(code, [launch], values)

@@ -8,6 +8,7 @@ from importlib import metadata
 import pyopencl as cl
 
 from isaac_py.backends.base import fork_guard
+from isaac_py.backends.opencl import CALLER_USES_PYOPENCL
 from isaac_py.core.device import Device, cpu_features
 from isaac_py.core.errors import DeviceError
 
@@ -56,12 +57,7 @@ def _configure_cpu_runtimes() -> None:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
-@cache
-def handles() -> list[cl.Device]:
-    """In order of preference: GPUs, then CPUs, with PoCL's slower launches last."""
-    fork_guard.start()
-    _register_embedded_runtime()
-    _configure_cpu_runtimes()
+def _listed_devices() -> list[cl.Device]:
     found: list[cl.Device] = []
     try:
         platforms = cl.get_platforms()
@@ -72,8 +68,39 @@ def handles() -> list[cl.Device]:
             found += each.get_devices()
         except cl.Error:
             continue  # a driver whose hardware is absent
-    # A driver that is registered twice lists its devices twice.
-    return sorted(dict.fromkeys(found), key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
+    return list(dict.fromkeys(found))  # a driver that is registered twice lists its devices twice
+
+
+@cache
+def handles() -> list[cl.Device]:
+    """In order of preference: GPUs, then CPUs, with PoCL's slower launches last."""
+    fork_guard.start()
+    _register_embedded_runtime()
+    _configure_cpu_runtimes()
+    # PoCL lists its threadless device first, where a program's own PyOpenCL code would pick it.
+    if adds_twin := not CALLER_USES_PYOPENCL and "POCL_DEVICES" not in os.environ:
+        os.environ["POCL_DEVICES"] = "pthread basic"
+    try:
+        found = _listed_devices()
+    finally:
+        if adds_twin:
+            del os.environ["POCL_DEVICES"]
+    return sorted(found, key=lambda d: (_is_cpu(d), _is_pocl(d), _is_threadless(d)))
+
+
+def _is_pocl(handle: cl.Device) -> bool:
+    return "Portable" in handle.platform.name
+
+
+def _is_threadless(handle: cl.Device) -> bool:
+    return _is_pocl(handle) and handle.name.startswith(("basic", "cpu-minimal"))
+
+
+def threadless_twin(handle: cl.Device) -> int | None:
+    """The index of a device that runs this one's kernels on the calling thread."""
+    if not (_is_pocl(handle) and _is_cpu(handle)) or _is_threadless(handle):
+        return None
+    return next((i for i, each in enumerate(handles()) if _is_threadless(each)), None)
 
 
 def _is_cpu(handle: cl.Device) -> bool:
@@ -107,4 +134,5 @@ def describe(handle: cl.Device, index: int) -> Device:
 def discover() -> list[Device]:
     if not handles():
         raise DeviceError(f"no OpenCL runtime is installed; {install_advice()}")
-    return [describe(handle, index) for index, handle in enumerate(handles())]
+    twins = set(map(threadless_twin, handles()))
+    return [describe(handle, index) for index, handle in enumerate(handles()) if index not in twins]
