@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from itertools import compress
@@ -11,6 +12,7 @@ import torch
 
 from isaac_py.arrays.base import HOST, Library, Place, ScratchAllocator, supported_dtype
 from isaac_py.backends.base import Driver
+from isaac_py.backends.host_memory import LARGE_BYTES, allocate_host
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.function import FunctionWriter
 from isaac_py.core.operand import VECTOR_BYTES, Operand
@@ -109,7 +111,13 @@ class PyTorch(Library):
             array = empty(shape, strides, dtype)
             return array, array.data_ptr()
 
-        return allocate
+        def allocate_large() -> tuple[Any, int]:
+            address, memory = allocate_host(nbytes)
+            storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+            return empty((0,), (1,), dtype).set_(storage, 0, shape, strides), address
+
+        nbytes = math.prod(shape) * ITEMSIZE[name]
+        return allocate_large if nbytes >= LARGE_BYTES and like.is_cpu else allocate
 
     def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
         if place == HOST:
