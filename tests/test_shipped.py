@@ -69,9 +69,9 @@ def test_the_manuals_examples_run(page):
         exec(example, {})
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_warming_leaves_no_product_to_compile(dtype):
-    job, rng = Job(find_op("gemm"), H100, dtype), np.random.default_rng(5)
+@pytest.mark.parametrize(("op", "dtype"), SHIPPED)
+def test_warming_leaves_nothing_to_compile(op, dtype):
+    job, rng = Job(find_op(op), H100, dtype), np.random.default_rng(5)
     warmed = {source.identity for source in model_sources(job)}
     shapes = [job.op.sample(rng, H100, dtype, False) for _ in range(1500)]
     assert {source.identity for source in shape_sources(job, shapes)} <= warmed

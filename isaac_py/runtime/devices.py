@@ -11,7 +11,7 @@ import numpy as np
 
 from isaac_py.arrays.base import Place
 from isaac_py.backends import BACKENDS, backend
-from isaac_py.backends.base import Driver, fork_guard
+from isaac_py.backends.base import Driver, Launcher, fork_guard
 from isaac_py.core.device import Device
 from isaac_py.core.errors import DeviceError
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
@@ -32,6 +32,11 @@ def driver_for(device: Device) -> Driver:
         return _open(device)
 
 
+def probe_launcher(driver: Driver, blocks: int = 1) -> Launcher:
+    """The least that a kernel can do: each block stores 36, as 8 bytes, at the one address."""
+    return bind(Schedule(1, 0, [Launch(_PROBE, blocks, 1, (0,), (6,))]), driver)[0]
+
+
 @cache
 def fault_of(device: Device) -> str | None:
     """Why a device is unusable. Runtimes list devices for which they can build nothing."""
@@ -39,8 +44,7 @@ def fault_of(device: Device) -> str | None:
     try:
         driver = driver_for(device)
         memory = driver.allocate(8)
-        (launch,) = bind(Schedule(1, 0, [Launch(_PROBE, 1, 1, (0,), (6,))]), driver)
-        launch([memory.pointer, driver.stream])
+        probe_launcher(driver)([memory.pointer, driver.stream])
         answer = driver.download(memory.pointer, 8).view(np.int64)[0]
     except DeviceError as error:
         return str(error).splitlines()[0]

@@ -13,15 +13,10 @@ from isaac_py.tuning.tasks import Job
 
 
 @lru_cache(maxsize=32)
-def _distinct_sources(job: Job) -> list[Source]:
+def every_source(job: Job) -> list[Source]:
     kernels = tuple(job.op.kernels(job.device, job.dtype))
     needs = probed_sources(job, kernels, True) + probed_sources(job, kernels, False)
     return list({source.identity: source for sources in needs for source in sources}.values())
-
-
-def every_source(job: Job) -> Iterator[Source]:
-    """Lazily, since listing them takes a while."""
-    yield from _distinct_sources(job)
 
 
 class Roster:

@@ -11,6 +11,7 @@ from isaac_py.predictor.catalogue import find_model, user_model_path
 from isaac_py.runtime.dispatch import forget_prepared_calls
 from isaac_py.tuning.fit import fit
 from isaac_py.tuning.lab import Lab
+from isaac_py.tuning.roster import every_source
 from isaac_py.tuning.search import measure
 from isaac_py.tuning.station import Station
 from isaac_py.tuning.store import TimingStore
@@ -35,9 +36,14 @@ class Outcome(NamedTuple):
 def measure_jobs(
     jobs: Sequence[Job], lab: Lab, deadline: float, progress: Callable[[str], None]
 ) -> list[TimingStore]:
-    """Small spaces go first and get less time, so that the compilers run ahead of the device."""
-    weights = {job: len(job.op.kernels(job.device, job.dtype)) ** (1 / 3) for job in jobs}
-    queue, stores = sorted(jobs, key=weights.__getitem__), {}
+    """A job gets more time for more kernels to compare and more variants to verify. Those with
+    the least to compile in their time go first, so that the compilers run ahead of the device."""
+    variants = {job: len(every_source(job)) for job in jobs}
+    weights = {
+        job: (len(job.op.kernels(job.device, job.dtype)) ** 2 * variants[job]) ** (1 / 6)
+        for job in jobs
+    }
+    queue, stores = sorted(jobs, key=lambda job: variants[job] / weights[job]), {}
     while queue:
         share = weights[queue[0]] / sum(map(weights.__getitem__, queue))
         job = queue.pop(0)

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from isaac_py.core.launch import Source
 from isaac_py.predictor.catalogue import find_model, stored_pins
-from isaac_py.predictor.features import KernelSet
-from isaac_py.tuning.tasks import Job, planned
-
-_RANDOM_SHAPES = 100
+from isaac_py.tuning.compilers import probed_sources
+from isaac_py.tuning.tasks import Job
 
 
 def shape_sources(job: Job, shapes: Iterable[str]) -> Iterator[Source]:
@@ -22,15 +18,9 @@ def shape_sources(job: Job, shapes: Iterable[str]) -> Iterator[Source]:
 
 
 def model_sources(job: Job) -> Iterator[Source]:
-    """Every variant of the model's kernels that a probe or a random shape reaches, and the pinned
-    kernels. Probes are too small for some, such as those that add many shares."""
-    model, (op, device, dtype), rng = find_model(*job), job, np.random.default_rng(0)
-    kernels = list(dict.fromkeys([model.fallback, *model.kernels]))
-    stacked = KernelSet(kernels)
-    drawn = [op.case(op.sample(rng, device, dtype, False), dtype) for _ in range(_RANDOM_SHAPES)]
-    for case in (*op.probes(dtype, False), *drawn):
-        for kernel, split, _ in planned(case, kernels, stacked):
-            for shares in {split, kernel.tiling().max_split}:
-                yield from (launch.source for launch in case.schedule(kernel, shares).launches)
+    """Every variant of the model's kernels, and the pinned kernels."""
+    model = find_model(*job)
+    for sources in probed_sources(job, tuple({model.fallback, *model.kernels}), False):
+        yield from sources
     if model.pins:
         yield from shape_sources(job, stored_pins(*job))

@@ -103,11 +103,13 @@ class GemmOp(Op):
     def probes(self, dtype: str, narrow: bool) -> Sequence[Case]:
         # Ragged; aligned with partial tiles; split in a cluster; split through scratch memory.
         shapes = ["2x149x139x75", "272x304x112", "48x80x656", "19x23x4099"]
-        return [
+        cases = [
             self.case(shape + layout, dtype, fused=(i + j) % 4 == 3)
             for i, layout in enumerate(LAYOUTS[:1] if narrow else LAYOUTS)
             for j, shape in enumerate(shapes)
         ]
+        # So many shares are added in another way.
+        return cases if narrow else [*cases, self.case("2x3x40000nn", dtype)]
 
     def reference(self, case: Case, inputs: Sequence[np.ndarray]) -> Sequence[Expected]:
         a, b, *added = inputs

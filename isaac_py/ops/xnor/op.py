@@ -114,21 +114,13 @@ class XnorOp(Op):
         # Ragged; aligned with partial tiles; deep enough to split.
         shapes = ["149x139x75", "272x328x2200", "19x13x70001", "2x130x9x7o37k3s2p2d2:packed"]
         if not narrow:
-            shapes += [
-                "70x68x300:int16",
-                "70x72x300:int16",
-                "9x7x20000:int16",
-                "149x299x1100:packed",
-                "37x1x200:packed",
-            ]
-            shapes += ["5x1x70001:packed", "2x130x9x7o137k3s2p2d2", "3x200x6x11o70k3p1:packed"]
-            shapes += [
-                "3x20x9x7o37k2p1",
-                "2x20x5x5o7k3p1:packed",
-                "2x20x5x5o7k3",
-                "2x64x11x6o33k3p1:packed",
-            ]
-            shapes += ["1x4100x3x3o5k3p1", "1x4100x3x3o33k3p1:packed"]
+            # Each kind of result, whole and split, for wide tiles and for narrow ones.
+            shapes += [f"{each}:int16" for each in ("70x68x300", "70x72x300", "21x7x300")]
+            shapes += ["9x7x20000:int16", "21x7x300"]
+            shapes += [f"{each}:packed" for each in ("149x299x1100", "37x1x200", "5x1x70001")]
+            shapes += ["2x130x9x7o137k3s2p2d2", "3x20x9x7o37k2p1", "2x20x5x5o7k3"]
+            shapes += ["1x4100x3x3o5k3p1", "1x4100x3x3o33k3p1:packed", "3x200x6x11o70k3p1:packed"]
+            shapes += ["2x20x5x5o7k3p1:packed", "2x64x11x6o33k3p1:packed", "2x130x5x5o7k3:packed"]
         return [self.case(shape, dtype) for shape in shapes]
 
     def random_inputs(self, case: Case, rng: np.random.Generator) -> list[np.ndarray]:
