@@ -129,6 +129,17 @@ def test_the_fit_learns_what_the_estimate_cannot_know(fitted):
     assert fitted.header["score"]["gain_over_single"] > 1.3
 
 
+def test_a_fit_learns_from_its_twins_timings_and_is_scored_on_its_own():
+    rows = invented_timings()
+    held_out = rows["shape"].map(is_held_out)
+    own = rows[held_out | rows["shape"].isin(rows["shape"].unique()[:3])]
+    twins = rows.assign(us=rows["us"].mask(held_out, 1e4 / rows["us"]))
+    with steps(1200):
+        alone, helped = (fit(JOB, own, None, 600, each).header["score"] for each in (None, twins))
+    assert helped["share_of_best"] > 0.95 > alone["share_of_best"]
+    assert helped["shapes"] == alone["shapes"]
+
+
 def test_a_fit_leaves_no_subnormal_weights_to_slow_each_choice():
     with (
         steps(300),

@@ -28,8 +28,9 @@ class Agenda:
     since, and those of an edited family."""
 
     def __init__(
-        self, job: Job, kernels: Sequence[Kernel], guide: Guide, store: TimingStore
+        self, job: Job, kernels: Sequence[Kernel], guide: Guide, store: TimingStore, learnt: int
     ) -> None:
+        """`learnt` counts the shapes behind the model in use."""
         self._job, self._guide, self._store = job, guide, store
         self._names = np.array([kernel.name for kernel in kernels], object)
         self._places = {kernel.name: index for index, kernel in enumerate(kernels)}
@@ -51,9 +52,10 @@ class Agenda:
                 stored.setdefault(shape, []).append(Timing(name, us, launches))
         for shape, timings in stored.items():
             self._learn(shape, timings)
-        # Another seed spares a resumed tune from drawing every stored shape again.
+        # So that its shapes differ from those stored, those that model knows, and a twin's.
+        seed = [0, len(self._seen), learnt, job.op.dtypes.index(job.dtype)]
         self._streams = {
-            (narrow, held_out): self._unseen(narrow, held_out, len(self._seen))
+            (narrow, held_out): self._unseen(narrow, held_out, seed)
             for narrow, held_out in ((True, False), (False, False), (False, True))
         }
         self._revisits: dict[bool, Iterator[str]] = {}
@@ -61,8 +63,8 @@ class Agenda:
     def __len__(self) -> int:
         return len(self._timed)
 
-    def _unseen(self, narrow: bool, held_out: bool, seed: int) -> Iterator[str]:
-        for shape in sample_shapes(self._job, narrow, [0, seed]):
+    def _unseen(self, narrow: bool, held_out: bool, seed: list[int]) -> Iterator[str]:
+        for shape in sample_shapes(self._job, narrow, seed):
             if is_held_out(shape) == held_out and shape not in self._seen:
                 yield shape
 

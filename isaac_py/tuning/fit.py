@@ -15,6 +15,7 @@ from isaac_py.tuning.learn import learn_model
 from isaac_py.tuning.portfolio import cost_table
 from isaac_py.tuning.sampling import is_held_out
 from isaac_py.tuning.tasks import Job
+from isaac_py.tuning.train import experience
 
 # Below this share of the held-out shapes, too little is known of a model to replace it.
 _MIN_COVERAGE = 0.8
@@ -51,9 +52,22 @@ def _finished(
     return held_out[tried >= 0.95 * tried.max()]
 
 
-def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -> Model:
+def _with_twins(training: pd.DataFrame, twin_rows: pd.DataFrame) -> pd.DataFrame:
+    lent = cost_table(twin_rows).reindex(columns=training.columns).dropna(how="all")
+    new = [shape for shape in lent.index if not is_held_out(shape) and shape not in training.index]
+    return pd.concat([training, lent.loc[new]])
+
+
+def fit(
+    job: Job,
+    rows: pd.DataFrame,
+    incumbent: Model | None,
+    seconds: float,
+    twin_rows: pd.DataFrame | None = None,
+) -> Model:
     """A new model, unless it is worse than `incumbent` on held-out shapes: then that one's
-    kernels and predictions are kept, so that a short tune never slows anything."""
+    kernels and predictions are kept, so that a short tune never slows anything. It also learns
+    from `twin_rows`, those of the other 16-bit float, but is never judged on them."""
     deadline, (op, device, dtype) = time.monotonic() + seconds, job
     table = cost_table(rows)
     # Only kernels timed on wide shapes have been verified in every variant.
@@ -65,6 +79,8 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     if len(held_out) in (0, len(wide)):
         held_out = wide.iloc[:1]
     training = table.drop(held_out.index)
+    if twin_rows is not None:
+        training = _with_twins(training, twin_rows.loc[~twin_rows["shape"].isin(held_out.index)])
     learnt = learn_model(job, training, wide.columns, incumbent, deadline)
     kernels, fallback = learnt.kernels, learnt.fallback
 
@@ -95,12 +111,13 @@ def fit(job: Job, rows: pd.DataFrame, incumbent: Model | None, seconds: float) -
     single = single_times.loc[scoring].apply(geomean).min()
     gain = float(single / geomean(picked[scoring]))
     score = Score(len(scoring), geomean(shares), float(shares.quantile(0.05)), gain)
+    before, overlaps = experience(incumbent) if incumbent else (0, False)
     model.header = {
         "op": op.name,
         "dtype": dtype,
         "device": asdict(device),
         "revisions": op.revisions(),
-        "shapes": max(len(training), incumbent.header.get("shapes", 0) if incumbent else 0),
+        "shapes": round(max(len(training), before) if overlaps else len(training) + before),
         "kept_previous": kept_previous,
         "score": score._asdict(),
     }

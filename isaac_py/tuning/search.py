@@ -46,7 +46,7 @@ class _Search:
         first = [incumbent.fallback, *op.starters(device, dtype), *incumbent.kernels[:_CORE]]
         self._roster = Roster(job, kernels, first, lab.compilers, store)
         self._guide = Guide(job, kernels, incumbent)
-        self._agenda = Agenda(job, kernels, self._guide, store)
+        self._agenda = Agenda(job, kernels, self._guide, store, incumbent.header.get("shapes", 0))
         self._kernels = len(kernels)
         self._running: dict[Future[Any], Callable[[Any], None]] = {}
         self._rejections: list[tuple[str, str]] = []  # from the stations' threads

@@ -135,13 +135,18 @@ class TimingStore:
         return current_rows(self._job, self._all_rows(), set(self.rejected))
 
 
-def known_rows(job: Job) -> pd.DataFrame:
-    """This machine's timings, or else those of the shipped model, which a checkout has."""
-    rows, folder = TimingStore(job).rows(), shipped_folder(job.device)
-    if len(rows) or not folder:
-        return rows
+def shipped_rows(job: Job, folder: str) -> pd.DataFrame:
+    """The timings behind a folder of models/. A checkout has them, and a wheel does not."""
     path = SHIPPED_MODELS / folder / "timings" / f"{job.op.name}-{job.dtype}.npz"
-    return current_rows(job, read_timings(path)[1], set()) if path.exists() else rows
+    if not path.exists():
+        return pd.DataFrame(columns=list(_COLUMNS))
+    return current_rows(job, read_timings(path)[1], set())
+
+
+def known_rows(job: Job) -> pd.DataFrame:
+    """This machine's timings, or else those of the shipped model."""
+    rows, folder = TimingStore(job).rows(), shipped_folder(job.device)
+    return rows if len(rows) or not folder else shipped_rows(job, folder)
 
 
 def current_rows(job: Job, rows: pd.DataFrame, rejected: set[str]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isaac_py.core.device import Device
+from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.family import Kernel
 from isaac_py.core.launch import Schedule, Source
 from isaac_py.core.op import Case, Op
@@ -31,6 +32,12 @@ class Job(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.op.name} {self.dtype}"
+
+    @property
+    def twin(self) -> "Job | None":
+        """The job of the other 16-bit float, whose kernels take the same time."""
+        dtype = TWIN_DTYPES.get(self.dtype)
+        return self._replace(dtype=dtype) if dtype and dtype in self.op.dtypes else None
 
 
 class Timing(NamedTuple):

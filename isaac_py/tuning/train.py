@@ -51,14 +51,13 @@ def _loss_slopes(errors: np.ndarray, regrets: np.ndarray) -> np.ndarray:
     return flat
 
 
-def _experience(model: Model) -> tuple[float, bool]:
+def experience(model: Model) -> tuple[float, bool]:
     """How many shapes it has learnt from, of which fewer count where its kernels have changed or
     cannot run; and whether today's timings may be among those."""
-    header, kernel = model.header, model.kernels[0]
+    header = model.header
     names = {each.name for each in model.kernels}
     left = float(np.mean([name in names for name in header.get("kernels", names)]))
-    made_for = header.get("device", {}).get("name"), header.get("dtype")
-    same = made_for == (kernel.device.name, kernel.dtype) and not model.stale
+    same = model.origin == "tuned" and not model.stale
     return header.get("shapes", 0) * left**2 / (1 + model.stale), same
 
 
@@ -84,7 +83,7 @@ class Learner:
         self._start_shapes, self._start_overlaps = 0.0, False
         if start and network:
             self._copy(network, [kernel.name for kernel in start.kernels])
-            self._start_shapes, self._start_overlaps = _experience(start)
+            self._start_shapes, self._start_overlaps = experience(start)
         self._start = self._state[0].copy()
 
     def _copy(self, network: Network, names: Sequence[str]) -> None:

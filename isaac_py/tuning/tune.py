@@ -70,7 +70,10 @@ def tune(
         stores = measure_jobs(jobs, lab, end - rounds * (fit_s + _WRAP_UP_S), progress)
     progress("fitting")
     models = joblib.Parallel(processes)(
-        joblib.delayed(fit)(job, store.rows(), find_model(*job).without(store.rejected), fit_s)
+        joblib.delayed(fit)(
+            *(job, store.rows(), find_model(*job).without(store.rejected), fit_s),
+            job.twin and TimingStore(job.twin).rows(),
+        )
         for job, store in zip(jobs, stores, strict=True)
     )
     outcomes = []
