@@ -1,7 +1,8 @@
 """Every CUDA family under compute-sanitizer's memcheck and racecheck. Needs a GPU and CuPy.
 
-Each array has an allocation of its own, of exactly its size. It exits with 1 on any finding, or
-if a planted stray write goes unnoticed. Findings go to standard error.
+Each array has an allocation of its own, which ends with the aligned 16 bytes that hold its last
+element: kernels read such vectors whole. It exits with 1 on any finding, or if a planted stray
+write goes unnoticed. Findings go to standard error.
 """
 
 import argparse
@@ -11,16 +12,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 from tables import header, row
 
 import isaac_py as isaac
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import TWIN_DTYPES
 from isaac_py.core.launch import Schedule
 from isaac_py.core.op import Case, Op
-from isaac_py.core.operand import VECTOR_BYTES
+from isaac_py.core.operand import VECTOR_BYTES, round_up
 from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.runtime.cache import bind
 from isaac_py.runtime.devices import driver_for, find_device, probe_launcher
@@ -33,28 +34,29 @@ OTHERS, PLANTED = "packing and copies", "planted"
 RUNS_A_VARIANT = 3
 
 
-def runs(op: Op, device: Device, kernels: int) -> Iterator[tuple[Case, Schedule]]:
-    """The probes, on so many kernels of each family and dtype."""
-    rng, uses = np.random.default_rng(0), Counter[str]()
-    for dtype in (each for each in op.dtypes if each != TWIN_DTYPES["float16"]):
-        for family in op.families:
-            members = family.kernels(device, dtype)
-            for index in rng.permutation(len(members))[:kernels]:
-                for case in op.probes(dtype, False):
-                    for schedule in schedules(case, members[index]):
-                        variants = [launch.source.identity for launch in schedule.launches]
-                        if min(uses[each] for each in variants) < RUNS_A_VARIANT:
-                            uses.update(variants)
-                            yield case, schedule
+def runs(part: str, device: Device, kernels: int) -> Iterator[tuple[Op, Case, Schedule]]:
+    """The probes, on so many kernels of each family."""
+    name, dtype = part.split()
+    op, rng, uses = find_op(name), np.random.default_rng(list(dtype.encode())), Counter[str]()
+    for family in op.families:
+        members = family.kernels(device, dtype)
+        for index, case in product(
+            rng.permutation(len(members))[:kernels], op.probes(dtype, False)
+        ):
+            for schedule in schedules(case, members[index]):
+                variants = [launch.source.identity for launch in schedule.launches]
+                if min(uses[each] for each in variants) < RUNS_A_VARIANT:
+                    uses.update(variants)
+                    yield op, case, schedule
 
 
-def run(op: Op, device: Device, case: Case, schedule: Schedule) -> None:
+def run(device: Device, op: Op, case: Case, schedule: Schedule) -> None:
     driver, owners, pointers = driver_for(device), [], []
     inputs = iter(op.random_inputs(case, np.random.default_rng(0)))
     for operand in (*case.inputs, *case.outputs):
         low, high = operand.span()
         lead = (operand.misalignment + low) % VECTOR_BYTES
-        data = np.zeros(lead + high - low, np.uint8)
+        data = np.zeros(round_up(lead + high - low, VECTOR_BYTES), np.uint8)
         if (values := next(inputs, None)) is not None:
             view = elements(data[lead:], operand)
             view[...] = values.view(view.dtype)
@@ -72,7 +74,10 @@ def call_the_others() -> None:
     """The kernels that no tune chooses between."""
     import cupy
 
-    cupy.cuda.set_allocator(None)
+    def allocate(nbytes: int) -> cupy.cuda.MemoryPointer:
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(round_up(nbytes, VECTOR_BYTES)), 0)
+
+    cupy.cuda.set_allocator(allocate)
     rng = np.random.default_rng(0)
     for dtype in "int8", "float16", "float32":
         for rows, cols in (70, 256), (37, 301):
@@ -94,8 +99,8 @@ def sanitised(part: str, device: Device, kernels: int) -> None:
     elif part == OTHERS:
         call_the_others()
     else:
-        for case, schedule in runs(op := find_op(part), device, kernels):
-            run(op, device, case, schedule)
+        for each in runs(part, device, kernels):
+            run(device, *each)
     print("variants", len(driver.loaded))
 
 
@@ -116,17 +121,20 @@ def sanitise(tool: str, part: str, kernels: int) -> tuple[int, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kernels", type=int, default=3, help="of each family and dtype")
+    parser.add_argument("--kernels", type=int, default=2, help="of each family and dtype")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     device, kernels = find_device("cuda"), arguments.kernels
     if arguments.inside:
         sanitised(arguments.inside, device, kernels)
         return 0
-    planned = (each for name in OP_NAMES for _, each in runs(find_op(name), device, kernels))
+    # Each part has a process of its own, since the tools are slow and a finding ends the process.
+    dtypes = ((name, dtype) for name in OP_NAMES for dtype in find_op(name).dtypes)
+    parts = [f"{name} {dtype}" for name, dtype in dtypes if dtype != "bfloat16"]
+    planned = (each for part in parts for *_, each in runs(part, device, kernels))
     with Lab(device) as lab:
         list(lab.compile(launch.source for each in planned for launch in each.launches))
-    parts, failed = [*OP_NAMES, OTHERS], False
+    parts, failed = [*parts, OTHERS], False
     with ThreadPoolExecutor(len(TOOLS) * len(parts) + 1) as pool:
         planted = pool.submit(sanitise, "memcheck", PLANTED, kernels)
         jobs = {

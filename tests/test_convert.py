@@ -8,7 +8,7 @@ from isaac_py.core.op import Case
 from isaac_py.core.operand import Operand
 from isaac_py.ops.convert import convert
 from isaac_py.runtime.devices import driver_for
-from isaac_py.tuning.verify import run_case
+from isaac_py.tuning.verify import GuardedCase
 from tests.support import devices_for_kernels, label, random
 
 
@@ -21,5 +21,7 @@ def test_transposed_views(device, shape):
     schedule, values = Schedule(2, 0), random(shape, "float16")
     convert((0, source), (1, target), device, schedule)
     assert "transpose" in schedule.launches[0].source.template
-    (result,) = run_case(driver_for(device), Case(None, (source,), (target,)), schedule, [values])
+    (result,) = GuardedCase(driver_for(device), Case(None, (source,), (target,)), [values]).run(
+        schedule
+    )
     np.testing.assert_array_equal(result, values)

@@ -92,14 +92,22 @@ def _timer(device: Device) -> Timer:
     return Timer(driver_for(device))
 
 
+class _Trial(NamedTuple):
+    probe: Probe
+    splits: dict[Kernel, int]
+    verdicts: dict[Hashable, str | None]  # so far
+
+
 @lru_cache(maxsize=2)
-def _probes(job: Job, narrow: bool) -> list[tuple[Probe, dict[Hashable, str | None]]]:
-    """Each with its verdicts so far."""
-    rng, probes = np.random.default_rng(0), []
+def _probes(job: Job, narrow: bool) -> list[_Trial]:
+    kernels = tuple(job.op.kernels(job.device, job.dtype))
+    rng, trials = np.random.default_rng(0), []
     for case in job.op.probes(job.dtype, narrow):
         inputs = job.op.random_inputs(case, rng)
-        probes.append(Probe(driver_for(job.device), case, inputs, job.op.reference(case, inputs)))
-    return [(probe, {}) for probe in probes]
+        probe = Probe(driver_for(job.device), case, inputs, job.op.reference(case, inputs))
+        splits = stacked(kernels).features(case.problem).splits.tolist()
+        trials.append(_Trial(probe, dict(zip(kernels, splits, strict=True)), {}))
+    return trials
 
 
 def compile_source(source: Source, device: Device) -> None:
@@ -112,8 +120,10 @@ def open_device(job: Job) -> None:
 
 def verify(job: Job, name: str, narrow: bool) -> str | None:
     """What is wrong with a kernel, if anything."""
-    for probe, verdicts in _probes(job, narrow):
-        for schedule in schedules(probe.case, kernel_named(job, name)):
+    kernel = kernel_named(job, name)
+    for probe, splits, verdicts in _probes(job, narrow):
+        if kernel.accepts(probe.case.problem):
+            schedule = probe.case.schedule(kernel, splits[kernel])
             if (key := (_identity(schedule), schedule.scratch_bytes)) not in verdicts:
                 verdicts[key] = probe.fault(schedule)
             if verdicts[key]:
