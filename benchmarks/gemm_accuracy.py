@@ -2,15 +2,17 @@
 
 import math
 import random
+import statistics
 
 import torch
+from tables import header, row
 
 import isaac_py as isaac
 
 KINDS = {
-    "normal": lambda *shape: torch.randn(shape, device="cuda"),
-    "positive": lambda *shape: torch.rand(shape, device="cuda"),
-    "widely scaled": lambda *shape: (
+    "Normal": lambda *shape: torch.randn(shape, device="cuda"),
+    "All positive": lambda *shape: torch.rand(shape, device="cuda"),
+    "Scaled by 2⁻²⁰ to 2²⁰": lambda *shape: (
         torch.randn(shape, device="cuda") * torch.exp2(40 * torch.rand(shape, device="cuda") - 20)
     ),
 }
@@ -27,22 +29,17 @@ def shapes() -> list[tuple[int, ...]]:
 
 def main() -> None:
     torch.manual_seed(0)
+    header("Inputs", "Shapes", "Error over cuBLAS's: median", "Highest", "Share of the bound")
     for kind, draw in KINDS.items():
         ratios, bound_shares = [], []
         for m, n, k in shapes():
             a, b = draw(m, k), draw(k, n)
             exact, size = a.double() @ b.double(), a.double().abs() @ b.double().abs()
             ours, theirs = isaac.matmul(a, b) - exact, a @ b - exact
-            kernel = isaac.explain(isaac.matmul, a, b).kernel.split()[0]
-            ratios.append((float(ours.norm() / theirs.norm()), f"{m}x{n}x{k} {kernel}"))
+            ratios.append(float(ours.norm() / theirs.norm()))
             bound_shares.append(float((ours.abs() / size).max()) * 2**24 / (4 + 2 * math.sqrt(k)))
-        ratios.sort()
-        worst = ", ".join(f"{ratio:.2f} ({case})" for ratio, case in ratios[:-4:-1])
-        print(
-            f"{kind}: normwise error over cuBLAS's on {len(ratios)} shapes: "
-            f"median {ratios[len(ratios) // 2][0]:.2f}, highest {worst}; "
-            f"worst element at {max(bound_shares):.2f} of the bound"
-        )
+        figures = statistics.median(ratios), max(ratios), max(bound_shares)
+        row(kind, len(ratios), *(f"{each:.2f}" for each in figures))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""GEMM beside cuBLAS on the built-in suites, random shapes and batches, as a Markdown table.
+"""GEMM beside cuBLAS on the built-in suites, random shapes and batches, as Markdown tables.
 
 Needs a GPU, PyTorch and CuPy. Run `isaac warm --op gemm` first, or it spends minutes compiling.
 """
@@ -12,6 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
+from tables import header, row, times
+
 from isaac_py.bench.gemm import BENCHMARK
 from isaac_py.bench.runner import Result, run_benchmark
 from isaac_py.bench.workbench import Workbench, open_workbench
@@ -19,7 +21,11 @@ from isaac_py.ops.gemm.op import LAYOUTS, OP
 from isaac_py.runtime.devices import find_device
 from isaac_py.tuning.shapes_file import read_shapes
 
-SINGLED_OUT = "4096x4096x4096", "8192x8192x8192", "4096x50257x768", "4095x4097x4093"
+SQUARES = {"4096x4096x4096": "4096³", "8192x8192x8192": "8192³"}
+UNALIGNED = "4096x50257x768", "4095x4097x4093"
+COLUMNS = ["`gemm_isaac`", "`gemm_deepbench`", "`gemm_models`", "Random", "Batches"]
+COLUMNS += ["Batches, CuPy", *SQUARES.values()]
+SLOW = 0.85
 
 
 def drawn(count: int, lowest: int, highest: tuple[int, ...], multiple: int = 1) -> list[str]:
@@ -36,14 +42,13 @@ def shape_sets(dtype: str) -> dict[str, list[str]]:
     if dtype == "int8":
         # torch._int_mm takes only multiples of 8, and is fastest with both operands K-major.
         shapes = drawn(30, 24, (8192, 8192, 32768), 8)
-        return {"random, nt": [shape[:-2] + "nt" for shape in shapes], "random": shapes}
+        return {"random, K-major": [each[:-2] + "nt" for each in shapes], "random": shapes}
     files = BENCHMARK.suites().items()
-    suites = {name: [shape for _, shape in read_shapes(path, OP)] for name, path in files}
-    return {
-        "random": drawn(120, 1, (8192, 8192, 32768)),
-        "batches": drawn(30, 2, (2048, 256, 256, 256)),
-        **dict(sorted(suites.items(), key=lambda item: len(item[1]))),
-    }
+    suites = {f"`{name}`": [shape for _, shape in read_shapes(path, OP)] for name, path in files}
+    batches = drawn(30, 2, (2048, 256, 256, 256))
+    through_cupy = {"Batches, CuPy": batches} if dtype != "bfloat16" else {}
+    random_ones = drawn(120, 1, (8192, 8192, 32768))
+    return {**suites, "Random": random_ones, "Batches": batches, **through_cupy}
 
 
 def measure(bench: Workbench, shapes: list[str], dtype: str) -> Iterator[Result]:
@@ -55,30 +60,45 @@ def measure(bench: Workbench, shapes: list[str], dtype: str) -> Iterator[Result]
                 raise
 
 
+def report(ratios: dict[str, dict[str, list[tuple[str, float]]]]) -> None:
+    """Each shape and its ratio, by dtype and set."""
+    others, slow = [], []
+    header("dtype", *COLUMNS)
+    for dtype, sets in ratios.items():
+        cells = {name: times(geometric_mean(r for _, r in each)) for name, each in sets.items()}
+        cases = [each for name in sets if "CuPy" not in name for each in sets[name]]
+        for shape, ratio in cases:
+            if shape[:-2] in SQUARES:
+                cells[SQUARES[shape[:-2]]] = times(ratio)
+            elif shape[:-2] in UNALIGNED and dtype == "float16":
+                others.append((f"float16, {shape}", times(ratio)))
+        if dtype == "int8":
+            others += [(f"int8, {name}", cell) for name, cell in cells.items()]
+        else:
+            row(dtype, *(cells.get(name, "") for name in COLUMNS))
+        listed = "; ".join(f"{times(ratio)} at {shape}" for shape, ratio in cases if ratio < SLOW)
+        slow.append((dtype, len(cases), listed or "None"))
+    for columns, rows in (("Case", "Ratio"), others), (("dtype", "Cases", f"Below {SLOW}×"), slow):
+        header(*columns)
+        for each in rows:
+            row(*each)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtype", action="append", choices=OP.dtypes)
     parser.add_argument("--json", type=Path, help="where to keep every case")
     arguments = parser.parse_args()
     benches = {name: open_workbench(find_device("cuda"), name) for name in ("torch", "cupy")}
-    records = []
-    print("| dtype | shapes | geometric mean | below 0.85× | lowest |\n" + "| --- " * 5 + "|")
-    for dtype in arguments.dtype or OP.dtypes:
-        runs = [(name, "torch", shapes) for name, shapes in shape_sets(dtype).items()]
-        if dtype in ("float16", "float32", "float64"):
-            runs.append(("batches through CuPy", "cupy", shape_sets(dtype)["batches"]))
-        for name, library, shapes in runs:
-            results = list(measure(benches[library], shapes, dtype))
-            ratios = [(result.ratios["cuBLAS"], result.shape) for result in results]
-            mean, (lowest, where) = geometric_mean(ratio for ratio, _ in ratios), min(ratios)
-            slow = f"{sum(ratio < 0.85 for ratio, _ in ratios)} of {len(ratios)}"
-            print(f"| {dtype} | {name} | {mean:.2f}× | {slow} | {lowest:.2f}× at {where} |")
-            for ratio, shape in ratios:
-                if shape[:-2] in SINGLED_OUT:
-                    print(f"| {dtype} | {shape} | {ratio:.2f}× | | |")
+    records, ratios = [], {dtype: {} for dtype in arguments.dtype or OP.dtypes}
+    for dtype, by_set in ratios.items():
+        for name, shapes in shape_sets(dtype).items():
+            results = list(measure(benches["cupy" if "CuPy" in name else "torch"], shapes, dtype))
+            by_set[name] = [(result.shape, result.ratios["cuBLAS"]) for result in results]
             records += [{"suite": name, **asdict(result)} for result in results]
             if arguments.json:
                 arguments.json.write_text(json.dumps(records))
+    report(ratios)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from collections.abc import Callable
 import cupy
 import torch
 from cupy import cublas
+from tables import header, row
 from torch.nn import functional as F
 
 import isaac_py as isaac
@@ -58,7 +59,7 @@ def race(name: str, ours: Call, peer: str, theirs: Call) -> None:
                 call()
             found.append(1e6 * (time.perf_counter() - start) / CALLS)
     own, other = map(statistics.median, times)
-    print(f"{name:<34} {own:6.1f} µs  {own / other:4.2f} of {peer} ({other:.1f} µs)", flush=True)
+    row(name, f"{own:.1f}", f"`{peer}`", f"{other:.1f}")
 
 
 def repeated_on_tensors() -> None:
@@ -72,8 +73,12 @@ def repeated_on_tensors() -> None:
     bytes_a, bytes_b = a.sign().to(torch.int8), b.sign().to(torch.int8).T
     axpy = isaac.blas.axpy
     race("matmul", lambda: isaac.matmul(a, b), "torch.mm", lambda: torch.mm(a, b))
-    race("plan with out=", lambda: plan(a, b, out=out), "torch.mm", lambda: torch.mm(a, b))
-    race("", lambda: plan(a, b, out=out), "torch.mm with out=", lambda: torch.mm(a, b, out=out))
+    race(
+        "A plan of matmul, with out",
+        lambda: plan(a, b, out=out),
+        "torch.mm(out=)",
+        lambda: torch.mm(a, b, out=out),
+    )
     race("sum", lambda: isaac.sum(x), "torch.sum", lambda: torch.sum(x))
     race("sum of rows", lambda: isaac.sum(x, 1), "torch.sum", lambda: torch.sum(x, 1))
     race("dot", lambda: isaac.dot(w, bias), "torch.dot", lambda: torch.dot(w, bias))
@@ -93,7 +98,10 @@ def repeated_on_tensors() -> None:
     text, apply = "alpha * x + y", isaac.elementwise
     race("elementwise", lambda: apply(text, alpha=2.0, x=x, y=y), "2 * x + y", lambda: 2.0 * x + y)
     race(
-        "", lambda: apply(text, alpha=2.0, x=x, y=y), "torch.add", lambda: torch.add(y, x, alpha=2)
+        "elementwise",
+        lambda: apply(text, alpha=2.0, x=x, y=y),
+        "torch.add",
+        lambda: torch.add(y, x, alpha=2),
     )
     race(
         "xnor_matmul, packed",
@@ -147,8 +155,8 @@ def new_shapes(name: str, product: Callable[..., object]) -> None:
         product(a, b)
         times.append(1e6 * (time.perf_counter() - start))
     loaded = times[len(times) // 2 :]  # by now the portfolio is in memory
-    median, high = statistics.median(loaded), statistics.quantiles(loaded, n=10)[-1]
-    print(f"{f'new shape, {name}':<34} {median:6.1f} µs (90th percentile {high:.1f})")
+    median = statistics.median(loaded)
+    row(f"`{name}` on a new shape, its kernel loaded", f"{median:.0f} µs")
 
 
 def in_new_process(code: str, **environment: str) -> object:
@@ -158,18 +166,23 @@ def in_new_process(code: str, **environment: str) -> object:
 
 def first_uses() -> None:
     with tempfile.TemporaryDirectory() as home:
-        for label in ("first uses, compiled", "first uses, from the disk cache"):
+        for label in ("compiled", "from the disk cache"):
             first, *later = in_new_process(FIRST_USE, ISAAC_HOME=home, CUDA_CACHE_DISABLE="1")
-            print(f"{label:<34} {max(later):6.1f} ms at most (first call of all: {first:.0f} ms)")
+            row(f"First use of a GEMM kernel, {label}", f"at most {max(later):,.1f} ms")
+        row("A process's first call, from the disk cache", f"{first:.0f} ms")
     alone, with_op = sorted(in_new_process(IMPORT) for _ in range(3))[1]
-    print(f"{'import, after NumPy':<34} {alone:6.1f} ms ({with_op:.0f} ms with matmul loaded)")
+    row("`import isaac_py`, after NumPy", f"{alone:.1f} ms")
+    row("The same, and the first use of the name `isaac.matmul`", f"{with_op:.0f} ms")
 
 
 def main() -> None:
     parts = sys.argv[1:] or ["repeated", "new", "first"]
     if "repeated" in parts:
+        header("Repeated call", "Ours, µs", "Peer", "Peer, µs")
         repeated_on_tensors()
         repeated_on_cupy()
+    if {"new", "first"} & set(parts):
+        header("Other costs", "Time")
     if "new" in parts:
         new_shapes("isaac.matmul", isaac.matmul)
         new_shapes("torch.mm", torch.mm)

@@ -1,6 +1,6 @@
 """1,000 different float16 products from an empty cache, first call to last, beside triton.autotune.
 
-Run as `python benchmarks/many_shapes.py [isaac] [triton]` with an NVIDIA GPU, PyTorch and Triton.
+Run as `python benchmarks/many_shapes.py` with an NVIDIA GPU, PyTorch and Triton.
 Triton searches for seconds on each shape, so it runs only the first 20. Sizes are multiples of 16,
 so it compiles only for the first, and the mean of the other 19 stands for the other 999.
 """
@@ -8,7 +8,6 @@ so it compiles only for the first, and the mean of the other 19 stands for the o
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,8 +15,10 @@ from collections.abc import Callable
 import torch
 import triton
 import triton.language as tl
+from tables import header, row
 
 import isaac_py as isaac
+from isaac_py.runtime.cache import entries
 
 SHAPES, TRITON_SHAPES, LARGEST_LOG2, DEVICE = 1000, 20, 12, "cuda"
 TILES = [(m, n) for m in (32, 64, 128) for n in (64, 128, 256) if (m, n) != (32, 256)]
@@ -70,20 +71,16 @@ def first_calls(product: Product, count: int) -> list[float]:
 
 
 def main() -> None:
-    parts, totals = sys.argv[1:] or ["isaac", "triton"], []
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(ISAAC_HOME=home, TRITON_CACHE_DIR=home, CUDA_CACHE_DISABLE="1")
-        if "isaac" in parts:
-            totals.append(sum(first_calls(isaac.matmul, SHAPES)))
-            compiled = len(os.listdir(os.path.join(home, "cache")))
-            print(f"isaac.matmul: {totals[-1]:.1f} s, with {compiled} compiles", flush=True)
-        if "triton" in parts:
-            first, *later = first_calls(triton_matmul, TRITON_SHAPES)
-            each = statistics.mean(later)
-            totals.append(first + (SHAPES - 1) * each)
-            print(f"triton.autotune: {first:.1f} s, then {each:.2f} s each: {totals[-1]:.0f} s")
-    if len(totals) == 2:
-        print(f"{totals[1] / totals[0]:.0f}× sooner")
+        ours, compiled = sum(first_calls(isaac.matmul, SHAPES)), len(entries())
+        first, *later = first_calls(triton_matmul, TRITON_SHAPES)
+    each = statistics.mean(later)
+    theirs = first + (SHAPES - 1) * each
+    header("Contender", "Shapes run", f"Seconds for {SHAPES:,}", "Spent on")
+    row("`isaac.matmul`", f"{SHAPES:,}", f"{ours:.0f}", f"{compiled} compiles")
+    spent = f"{first:.1f} s for the first shape, then {each:.2f} s each"
+    row("`triton.autotune`", TRITON_SHAPES, f"{theirs:,.0f}, or {theirs / ours:.0f}× ours", spent)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from functools import partial
 
 import torch
 import transformers
+from tables import header, row, times
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -34,15 +35,15 @@ Call = Callable[[], object]
 def race(rounds: Sequence[Sequence[Call]]) -> list[float]:
     """Each contender's median milliseconds. They take turns to go first."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    times: list[list[float]] = [[], []]
+    found: list[list[float]] = [[], []]
     for turn, calls in enumerate(rounds):
         for index in (turn % 2, 1 - turn % 2):
             wait()
             start = time.perf_counter()
             calls[index]()
             wait()
-            times[index].append(1e3 * (time.perf_counter() - start))
-    return [statistics.median(each) for each in times]
+            found[index].append(1e3 * (time.perf_counter() - start))
+    return [statistics.median(each) for each in found]
 
 
 def difference(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
@@ -82,10 +83,10 @@ def training(pair: Sequence[nn.Module], batch: int, length: int) -> tuple[list[f
         partial(step, m.train(), torch.optim.AdamW(m.parameters(), 0, fused=True)) for m in pair
     ]
     race([steps])
-    times = race([steps] * ROUNDS)
+    medians = race([steps] * ROUNDS)
     for model in pair:
         model.eval()
-    return times, error
+    return medians, error
 
 
 @torch.inference_mode()
@@ -96,9 +97,9 @@ def new_lengths(
     lengths = random.Random(0).sample(range(2, longest), min(2 * NEW_LENGTHS, longest - 2))
     inputs = [tokens_for(pair[0], batch, length) for length in lengths[turn::2]]
     with sdpa_kernel(PLANLESS_ATTENTION):
-        times = race([[partial(model, tokens) for model in pair] for tokens in inputs])
+        medians = race([[partial(model, tokens) for model in pair] for tokens in inputs])
         error = difference(*[[model(tokens).logits for tokens in inputs[:4]] for model in pair])
-    return times, error
+    return medians, error
 
 
 TASKS = [
@@ -119,7 +120,7 @@ def main() -> int:
     device, length = ("cpu", 48) if tiny else ("cuda", 512)
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    print(f"{'':<44}{'stock ms':>9}{'isaac ms':>9}{'speed-up':>9}{'error':>9}{'compiled':>9}")
+    header("Model", "dtype", "Task", "Stock, ms", "Ours, ms", "Ratio", "Error", "Compiled")
     right = True
     for name, class_name in MODELS.items():
         kind = getattr(transformers, class_name)
@@ -132,12 +133,10 @@ def main() -> int:
             (theirs, ours), error = measure([model.to(dtype) for model in pair], batch, length)
             passed = error <= TOLERANCE[dtype]
             right &= passed
-            task = f"{title}, batch {batch}"
-            print(
-                f"{name:<10} {str(dtype).removeprefix('torch.'):<8} {task:<24}{theirs:9.2f}"
-                f"{ours:9.2f}{theirs / ours:8.2f}×{error:9.1e}{len(entries()) - cached:9}"
-                + ("" if passed else "  WRONG"),
-                flush=True,
+            row(
+                *(name, str(dtype).removeprefix("torch."), f"{title}, batch {batch}"),
+                *(f"{theirs:.1f}", f"{ours:.1f}", times(theirs / ours)),
+                *(f"{error:.0e}" + ("" if passed else " WRONG"), len(entries()) - cached),
             )
     return int(not right)
 

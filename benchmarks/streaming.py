@@ -1,4 +1,4 @@
-"""Norms, reductions and BLAS-1 beside PyTorch, CuPy and cuBLAS, as a Markdown table.
+"""Norms, reductions and BLAS-1 beside PyTorch, CuPy and cuBLAS, as Markdown tables.
 
 Run as `python benchmarks/streaming.py` on a machine with an NVIDIA GPU, PyTorch and CuPy.
 `--warm` only compiles, on all cores, what a run will need: our kernels, and torch.compile's.
@@ -18,6 +18,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+from tables import header, row, times
+
 from isaac_py.bench.layer_norm import LayerNormBenchmark, torch_forward
 from isaac_py.bench.runner import OURS, SUITES, Result, find_benchmark, run_benchmark
 from isaac_py.bench.workbench import Workbench, open_workbench
@@ -31,7 +33,8 @@ from isaac_py.runtime.devices import find_device
 LARGE_BYTES = 100e6
 REDUCTIONS = ("sum", "argmax", "var")
 COMPILED = "torch.compile"
-TRANSPOSED_NORM = "norm, transposed"
+TRANSPOSED = "Random, transposed"
+TITLES = {"layer_norm": "Norms", "reduce": "Reductions", "elementwise": "Expressions"}
 
 
 class Group(NamedTuple):
@@ -83,34 +86,39 @@ def groups() -> Iterator[Group]:
         # Evenly spaced shapes stand for a suite, except in float32.
         step, count = {"float32": (1, 48), "float16": (3, 24)}.get(dtype, (7, 0))
         some_norms = [*norms["grid"][:: 4 * step + 7], *norms["nd"][:: step + 1], *norms["wide"]]
-        rows: list[tuple[Any, ...]] = [("reductions", "reduce", reductions[::step])]
+        rows: list[tuple[Any, ...]] = [("`reduce`", "reduce", reductions[::step])]
         if dtype == "float32":
-            rows += [(f"norm `{name}`", "layer_norm", each) for name, each in norms.items()]
+            rows += [(f"`{name}`", "layer_norm", each) for name, each in norms.items()]
             rows += [
-                ("norm, compiled", "layer_norm", some_norms, ("PyTorch", COMPILED)),
-                ("`dot`", "reduce", fused[:6], ("cuBLAS",)),
-                ("`axpy`", "elementwise", listed("elementwise", "elementwise"), ("cuBLAS",)),
+                ("Sample, with `torch.compile`", "layer_norm", some_norms, ("PyTorch", COMPILED)),
+                ("`dot`, against cuBLAS", "reduce", fused[:6], ("cuBLAS",)),
+                (
+                    "`axpy`, against cuBLAS",
+                    "elementwise",
+                    listed("elementwise", "elementwise"),
+                    ("cuBLAS",),
+                ),
             ]
         else:
-            rows += [("norm", "layer_norm", some_norms)]
+            rows += [("Sample", "layer_norm", some_norms)]
         if count:
             any_size, large = drawn(count, dtype, 4e3), drawn(count // 2, dtype, LARGE_BYTES)
             large_norms = drawn(count // 3, dtype, LARGE_BYTES / 2, 65536)
             rows += [
-                ("norm backward", "layer_norm", [f"{each}-backward" for each in some_norms]),
-                ("norm, random", "layer_norm", drawn(count // 2, dtype, 4e3, 65536)),
-                (TRANSPOSED_NORM, "layer_norm", drawn(count // 4, dtype, 4e3, 65536)),
-                ("norm, random large", "layer_norm", large_norms),
+                ("Sample, backward", "layer_norm", [f"{each}-backward" for each in some_norms]),
+                ("Random", "layer_norm", drawn(count // 2, dtype, 4e3, 65536)),
+                (TRANSPOSED, "layer_norm", drawn(count // 4, dtype, 4e3, 65536)),
+                ("Random, large", "layer_norm", large_norms),
                 (
-                    "backward, random large",
+                    "Random, large, backward",
                     "layer_norm",
                     [f"{x}-backward" for x in large_norms[::2]],
                 ),
-                ("reductions, random", "reduce", reduced(any_size)),
-                ("reductions, random large", "reduce", reduced(large)),
-                ("reductions, transposed", "reduce", reduced(any_size[:12], form="t")),
-                ("`(a - b)**2`, PyTorch", "reduce", fused[6:], ("PyTorch",)),
-                ("`(a - b)**2`, CuPy", "reduce", fused[6:], ("CuPy",)),
+                ("Random", "reduce", reduced(any_size)),
+                ("Random, large", "reduce", reduced(large)),
+                (TRANSPOSED, "reduce", reduced(any_size[:12], form="t")),
+                ("`(a - b)**2`, against PyTorch", "reduce", fused[6:], ("PyTorch",)),
+                ("`(a - b)**2`, against CuPy", "reduce", fused[6:], ("CuPy",)),
                 ("`axpy`, transposed", "elementwise", [f"{each}t" for each in large[:8]]),
                 ("`axpy`, broadcast", "elementwise", [f"bias:{each}" for each in large[:6]]),
             ]
@@ -157,47 +165,39 @@ def copy_bandwidth(bench: Workbench) -> float:
     return float(2 * len(calls) * source.nbytes / min(map(bench.whole_call_us, [calls] * 3)) / 1e3)
 
 
-def summary(group: Group, results: list[Result], bandwidth: float) -> str:
+def summarise(group: Group, results: list[Result], bandwidth: float) -> None:
     def ratio(result: Result) -> float:
         peers = group.peers or [name for name in result.ratios if name != COMPILED]
         return min(result.ratios[name] for name in peers)
 
-    lowest, cells = min(results, key=ratio), [group.dtype, group.name, str(len(results))]
-    cells += (
-        f"{geometric_mean(map(ratio, results)):.2f}×",
-        f"{ratio(lowest):.2f}× at {lowest.shape}",
-    )
+    ratios = list(map(ratio, results))
     large = [each for each in results if each.gb_per_s * each.device_us[OURS] * 1e3 > LARGE_BYTES]
-    shares = sorted((each.gb_per_s / bandwidth, each.shape) for each in large)
-    cells += (
-        [
-            f"{geometric_mean(s for s, _ in shares):.0%} of {len(shares)}",
-            "{:.0%} at {}".format(*shares[0]),
-        ]
-        if shares
-        else ["", ""]
-    )
-    return f"| {' | '.join(cells)} |"
+    shares = [each.gb_per_s / bandwidth for each in large]
+    of_a_copy = f"{geometric_mean(shares):.0%}, {min(shares):.0%}" if shares else ""
+    figures = times(geometric_mean(ratios)), times(min(ratios)), of_a_copy
+    row(group.dtype, group.name, len(results), *figures)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--only", default="", help="a pattern for rows, such as 'float32 norm'")
+    parser.add_argument("--only", default="", help="a pattern for rows, such as 'float32 reduce'")
     parser.add_argument("--json", type=Path, help="a file for every case's times")
     parser.add_argument("--warm", action="store_true")
     arguments = parser.parse_args()
-    chosen = [each for each in groups() if re.search(arguments.only, f"{each.dtype} {each.name}")]
+    chosen = [g for g in groups() if re.search(arguments.only, f"{g.dtype} {g.op} {g.name}")]
     if arguments.warm:
         return warm(chosen)
     bench = open_workbench(find_device("cuda"), "torch")
-    print(f"A copy moves {(bandwidth := copy_bandwidth(bench)):.0f} GB/s.\n")
-    print("| dtype | shapes | cases | geometric mean | lowest | of a copy, over 100 MB | lowest |")
-    print("| --- " * 7 + "|")
+    print(f"\nA copy moves {(bandwidth := copy_bandwidth(bench)):,.0f} GB/s.")
     known: dict[tuple[Any, ...], Result] = {}
-    for group in chosen:
+    last_op = None
+    for group in sorted(chosen, key=lambda each: list(TITLES).index(each.op)):
+        if group.op != last_op:
+            header("dtype", TITLES[group.op], "Cases", "Ratio", "Lowest", "Share of a copy")
+            last_op = group.op
         bench.slow_peers = COMPILED in group.peers
         benchmark = find_benchmark(find_op(group.op))
-        if group.name == TRANSPOSED_NORM:
+        if (group.op, group.name) == ("layer_norm", TRANSPOSED):
             benchmark = TransposedNorm()
         keys = [
             (group.op, benchmark, group.dtype, bench.slow_peers, shape) for shape in group.shapes
@@ -205,7 +205,7 @@ def main() -> None:
         for key in keys:
             if key not in known:
                 known[key] = run_benchmark(benchmark, bench, key[-1], group.dtype)
-        print(summary(group, [known[key] for key in keys], bandwidth), flush=True)
+        summarise(group, [known[key] for key in keys], bandwidth)
         if arguments.json:
             records = [{"op": key[0], **asdict(result)} for key, result in known.items()]
             arguments.json.write_text(json.dumps(records))

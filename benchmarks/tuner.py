@@ -1,6 +1,7 @@
 """The tuner's own figures. Run as `python benchmarks/tuner.py PART [OPTIONS]`.
 
 choose     host time to pick a kernel for a new shape, with each H100 model; needs no device
+picks      the share of the exhaustive best that the models in use reach, on fresh shapes
 full       a whole tune from an empty cache: its duration, and its largest process
 transfer   the pick of the nearest shipped model, then that of a 60 s tune from an empty cache
 
@@ -21,9 +22,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tables import header, row
+
 from isaac_py.core.device import Device
 from isaac_py.core.paths import SHIPPED_MODELS
-from isaac_py.ops import find_op
+from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.predictor.model import Model
 from isaac_py.tuning.sampling import sample_shapes
 from isaac_py.tuning.tasks import Job
@@ -33,6 +36,7 @@ SHAPES = 2000
 
 
 def choose() -> None:
+    medians: dict[str, dict[str, float]] = {name: {} for name in OP_NAMES}
     for path in sorted(SHIPPED_MODELS.glob("h100/*.npz")):
         name, _, dtype = path.stem.rpartition("-")
         job = Job(find_op(name), H100, dtype)
@@ -42,57 +46,70 @@ def choose() -> None:
             start = time.perf_counter()
             model.choose(problem)
             times.append(1e6 * (time.perf_counter() - start))
-        median, high = statistics.median(times), statistics.quantiles(times, n=10)[-1]
-        kernels = f"{len(model.kernels)} kernels"
-        print(f"{job!s:<22} {kernels:>11} {median:6.1f} µs (90th percentile {high:.1f})")
+        medians[name][dtype] = statistics.median(times)
+    header("Op", "Median µs to choose for a new shape")
+    for name, by_dtype in medians.items():
+        row(f"`{name}`", ", ".join(f"{us:.0f} ({dtype})" for dtype, us in by_dtype.items()))
 
 
-def isaac(home: str, *arguments: str) -> list[dict[str, Any]]:
+def isaac(*arguments: str) -> list[dict[str, Any]]:
     command = [sys.executable, "-m", "isaac_py", *arguments, "--json"]
-    environment = os.environ | {"ISAAC_HOME": home, "CUDA_CACHE_DISABLE": "1"}
-    return json.loads(subprocess.check_output(command, env=environment))
+    return json.loads(subprocess.check_output(command))
 
 
-def full(home: str, options: list[str]) -> None:
+def evaluated(options: list[str], count: str) -> list[dict[str, Any]]:
+    return isaac("evaluate", "--count", count, "--seed", "1", *options)
+
+
+def picks(options: list[str], count: str) -> None:
+    shares = {"geomean": "Geometric mean", "p5": "5th percentile", "worst": "Worst"}
+    shares |= {"nearest_shape": "Nearest tuned shape", "fixed_kernel": "One kernel for all"}
+    header("Op", "dtype", "Shapes", "Kernels", *shares.values())
+    for each in evaluated(options, count):
+        figures = (f"{each[name]:.3f}" if each[name] else "" for name in shares)
+        row(f"`{each['op']}`", each["dtype"], each["shapes"], each["kernels"], *figures)
+
+
+def full(options: list[str]) -> None:
     start = time.monotonic()
-    models = isaac(home, "tune", *options)
+    models = isaac("tune", *options)
     seconds = time.monotonic() - start
     largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # in KB, on Linux
-    for each in models:
-        print(
-            f"{each['op']} {each['dtype']}: {each['kernels_timed']} kernels, {each['shapes']} "
-            f"shapes, {each['share_of_best']:.3f} of the best timed"
-        )
-    print(f"{len(models)} models in {seconds:.0f} s; largest process {largest / 2**20:.2f} GB")
+    header("Models", "Kernels compared", "Shapes timed", "Duration", "Largest process")
+    counts = (f"{sum(each[name] for each in models):,}" for name in ("kernels_timed", "shapes"))
+    row(len(models), *counts, f"{seconds:.0f} s", f"{largest * 1024 / 1e9:.1f} GB")
 
 
-def transfer(home: str, options: list[str], budget: str, count: str) -> None:
+def transfer(home: Path, options: list[str], budget: str, count: str) -> None:
     """The tune comes first, so that it finds nothing compiled. Both meet the same shapes."""
-    isaac(home, "tune", "--budget", budget, *options)
-    models, aside = Path(home, "models"), Path(home, "models-aside")
-    for label, move in (("untouched", (models, aside)), (f"after {budget}", (aside, models))):
+    isaac("tune", "--budget", budget, *options)
+    models, aside = home / "models", home / "models-aside"
+    header("Op", "dtype", "Model", "Geometric mean", "5th percentile")
+    for label, move in (("Untouched", (models, aside)), (f"After {budget}", (aside, models))):
         shutil.move(*move)
-        for each in isaac(home, "evaluate", "--count", count, *options):
-            figures = f"{each['geomean']:.3f}, 5th percentile {each['p5']:.3f}"
-            print(f"{each['op']} {each['dtype']}, {label}: {figures}", flush=True)
+        for each in evaluated(options, count):
+            figures = f"{each['geomean']:.3f}", f"{each['p5']:.3f}"
+            row(f"`{each['op']}`", each["dtype"], label, *figures)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
-    parser.add_argument("part", choices=["choose", "full", "transfer"])
+    parser.add_argument("part", choices=["choose", "picks", "full", "transfer"])
     parser.add_argument("--budget", help="of the tune")
     parser.add_argument("--count", default="100", help="shapes to evaluate on")
-    parser.add_argument("--keep", type=Path, help="a folder to copy models and timings into")
+    parser.add_argument("--keep", type=Path, help="a new folder, to be the tune's ISAAC_HOME")
     arguments, options = parser.parse_known_args()
     if arguments.part == "choose":
         return choose()
-    with tempfile.TemporaryDirectory() as home:
+    if arguments.part == "picks":
+        return picks(options, arguments.count)
+    with tempfile.TemporaryDirectory() as temporary:
+        (home := arguments.keep or Path(temporary, "home")).mkdir()
+        os.environ.update(ISAAC_HOME=str(home), CUDA_CACHE_DISABLE="1")
         if arguments.part == "full":
-            full(home, options + ["--budget", arguments.budget] * bool(arguments.budget))
+            full(options + ["--budget", arguments.budget] * bool(arguments.budget))
         else:
             transfer(home, options, arguments.budget or "60s", arguments.count)
-        for folder in ("models", "timings") if arguments.keep else ():
-            shutil.copytree(Path(home, folder), arguments.keep / folder, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tables import header, row, times
 
 import isaac_py as isaac
 from isaac_py.bench.runner import OURS, run_benchmark
@@ -43,25 +44,19 @@ PACKINGS = (
 )
 
 
-def header(*columns: str) -> None:
-    print("\n| " + " | ".join(columns) + " |\n" + "| --- " * len(columns) + "|")
-
-
-def compare(bench: Workbench, shapes: Sequence[str]) -> None:
+def compare(bench: Workbench, title: str, shapes: Sequence[str]) -> None:
     """Packed operands against the fastest peer."""
-    header("Shape", "Ours, µs", "TOP/s", "Fastest peer, µs", "Ratio", "Family")
-    ratios = []
-    for shape in shapes:
-        result = run_benchmark(BENCHMARK, bench, shape, "int1")
-        ratio, peer = min((ratio, name) for name, ratio in result.ratios.items())
-        ratios.append(ratio)
-        print(
-            f"| {shape} | {result.device_us[OURS]:.1f} | {result.gflops / 1e3:,.0f} "
-            f"| {result.device_us[peer]:.1f} ({peer}) | {ratio:.2f}× "
-            f"| `{result.kernel.split()[0]}` |",
-            flush=True,
-        )
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}×; lowest {min(ratios):.2f}×")
+    results = [run_benchmark(BENCHMARK, bench, shape, "int1") for shape in shapes]
+    ratios = [(min(each.ratios.values()), each.shape) for each in results]
+    mean, (lowest, where) = statistics.geometric_mean(each for each, _ in ratios), min(ratios)
+    if len(results) > 1:
+        row(title, "", times(mean), f"{times(lowest)} at {where}")
+    else:
+        row(title, speed(results[0].device_us[OURS], shapes[0]), times(mean), "")
+
+
+def speed(us: float, shape: str) -> str:
+    return f"{us:.1f} µs, {OP.case(shape, 'int1').problem.flops / us / 1e6:,.0f} TOP/s"
 
 
 def microseconds(
@@ -78,19 +73,22 @@ def microseconds(
 
 
 def suite(bench: Workbench) -> None:
-    compare(bench, [shape for _, shape in read_shapes(BENCHMARK.suites()["xnor"], OP)])
+    shapes = [shape for _, shape in read_shapes(BENCHMARK.suites()["xnor"], OP)]
+    compare(bench, "The `xnor` suite", shapes)
+    compare(bench, "8192³", ["8192x8192x8192"])
+    compare(bench, "10000×10×4096", ["10000x10x4096"])
 
 
 def packed(bench: Workbench) -> None:
-    compare(bench, ["8192x8192x8192:packed", "10000x4096x4096:packed", "10000x4096x784:packed"])
+    compare(bench, "8192³, packed result", [shape := "8192x8192x8192:packed"])
     # A peer's power draw lowers the clock for whatever runs between its rounds.
-    case = OP.case("8192x8192x8192:packed", "int1")
+    case = OP.case(shape, "int1")
     sets = BENCHMARK.arguments(case, bench, 8)
     ours = BENCHMARK.contenders(case, bench)[OURS]
     replay = bench.record([partial(ours, *each) for each in sets * 2])
     time.sleep(COOLING_S)
     us = statistics.median(replay() for _ in range(9)) / (2 * len(sets))
-    print(f"8192x8192x8192:packed alone: {us:.1f} µs, {case.problem.flops / us / 1e6:,.0f} TOP/s")
+    row("The same, with no peer between its rounds", speed(us, shape), "", "")
 
 
 def random(bench: Workbench) -> None:
@@ -98,11 +96,12 @@ def random(bench: Workbench) -> None:
     sizes = (
         [log_uniform(rng, 1, top) for top in (16384, 8192, 32768)] for _ in range(RANDOM_SHAPES)
     )
-    compare(bench, ["x".join(map(str, each)) for each in sizes])
+    compare(bench, f"{RANDOM_SHAPES} random shapes", ["x".join(map(str, each)) for each in sizes])
 
 
 def resnet(bench: Workbench) -> None:
-    compare(bench, [f"64x{c}x{side}x{side}o{o}k3s{s}p1:packed" for c, side, o, s in RESNET_18])
+    shapes = [f"64x{c}x{side}x{side}o{o}k3s{s}p1:packed" for c, side, o, s in RESNET_18]
+    compare(bench, "ResNet-18's 3×3 convolutions", shapes)
 
 
 def unpacked(bench: Workbench, m: int = 10_000, n: int = 10, k: int = 4096) -> None:
@@ -111,16 +110,13 @@ def unpacked(bench: Workbench, m: int = 10_000, n: int = 10, k: int = 4096) -> N
     ours = partial(isaac.xnor_matmul, b=isaac.pack_signs(weights[:n]).T)
     peers = [partial(bench.xp.matmul, other=each.T) for each in (weights, weights[:n])]
     our_us, *peer_us = microseconds(bench, Operand.dense("float16", (m, k)), ours, *peers)
-    print(
-        f"\n{m}x{n}x{k} from float16: {our_us:.1f} µs; cuBLAS float16 {min(peer_us):.1f} µs "
-        f"({min(peer_us) / our_us:.2f}×)"
-    )
+    row(f"{m}×{n}×{k} from float16", f"{our_us:.1f} µs", times(min(peer_us) / our_us), "")
 
 
 def packing(bench: Workbench) -> None:
     """The bytes read and written, as a share of the bandwidth that devices.yaml lists."""
     dtypes = "int8", "float16", "float32"
-    header("Shape", "Axis", *dtypes)
+    header("`pack_signs` of", "Axis", *dtypes)
     for shape, axis in PACKINGS:
         shares = []
         for dtype in dtypes:
@@ -128,16 +124,16 @@ def packing(bench: Workbench) -> None:
             (us,) = microseconds(bench, Operand.dense(dtype, shape), pack)
             nbytes = math.prod(shape) * ITEMSIZE[dtype] + 4 * math.prod(words_shape(shape, axis))
             shares.append(f"{nbytes / us / ceilings(bench.device).bytes_per_us:.0%}")
-        print(f"| {'x'.join(map(str, shape))} | {axis} | {' | '.join(shares)} |", flush=True)
+        row("×".join(map(str, shape)), axis, *shares)
 
 
 def mlp(bench: Workbench) -> None:
-    print()
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "binary_mlp.py"))
-    example["time_large_network"](bench, 10_000, 4096)
+    ours, theirs = example["time_large_network"](bench, 10_000, 4096)
+    row("784-4096-4096-4096-10 network", f"{ours:.0f} µs", times(theirs / ours), "")
 
 
-PARTS = {part.__name__: part for part in (suite, packed, unpacked, packing, resnet, random, mlp)}
+PARTS = {part.__name__: part for part in (suite, packed, unpacked, random, resnet, mlp, packing)}
 
 
 def main() -> None:
@@ -147,7 +143,9 @@ def main() -> None:
     if unknown := set(names) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     bench = open_workbench(find_device("cuda"), "torch")
-    for name in names:
+    if set(names) - {"packing"}:
+        header("Case", "Ours", "Ratio", "Lowest")
+    for name in filter(names.__contains__, PARTS):
         PARTS[name](bench)
 
 

@@ -70,7 +70,8 @@ def classify_digits(bench: Workbench, epochs: int) -> None:
     print(f"{accuracy:.1%} of {len(answers)} held-out digits right; every score agrees with NumPy")
 
 
-def time_large_network(bench: Workbench, batch: int, width: int) -> None:
+def time_large_network(bench: Workbench, batch: int, width: int) -> tuple[float, float]:
+    """Microseconds on packed signs, with the input's packing, and on floats."""
     dtype = np.float16 if bench.device.kind == "gpu" else np.float32
     sizes, rng = (784, width, width, width, 10), np.random.default_rng(0)
 
@@ -91,10 +92,7 @@ def time_large_network(bench: Workbench, batch: int, width: int) -> None:
             hidden = bench.xp.sign(hidden @ weight)
         return hidden @ weights[-1]
 
-    ours, theirs = microseconds(lambda: network(x)), microseconds(in_floats)
-    print(f"{'-'.join(map(str, sizes))} with batch {batch} on {bench.device.name}:")
-    print(f"  packed signs, input packing included  {ours:10.0f} µs")
-    print(f"  {bench.library + ' ' + dtype.__name__:37} {theirs:10.0f} µs  ({theirs / ours:.1f}x)")
+    return microseconds(lambda: network(x)), microseconds(in_floats)
 
 
 def main() -> None:
@@ -107,7 +105,10 @@ def main() -> None:
     on_gpu = not arguments.cpu and find_device().backend == "cuda"
     bench = open_workbench(find_device(None if on_gpu else "cpu"))
     classify_digits(bench, arguments.epochs)
-    time_large_network(bench, arguments.batch, arguments.width)
+    ours, theirs = time_large_network(bench, arguments.batch, arguments.width)
+    print(f"Three layers of {arguments.width}, batch {arguments.batch}, on {bench.device.name}:")
+    print(f"  packed signs, input packing included  {ours:10.0f} µs")
+    print(f"  {bench.library + ' floats':37} {theirs:10.0f} µs  ({theirs / ours:.1f}x)")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ class Result:
         }
 
 
-def _await_idle_threads() -> None:
+def await_idle_threads() -> None:
     """A library's threads spin for a while after a call, and would slow whoever came next."""
     for _ in range(_MAX_IDLE_CHECKS):
         before = time.process_time()
@@ -114,7 +114,7 @@ def run_benchmark(benchmark: Benchmark, bench: Workbench, shape: str, dtype: str
                     times[name].append(single_us[name])
                     continue
                 if device.kind == "cpu":
-                    _await_idle_threads()
+                    await_idle_threads()
                     # Waking a library's own threads would show in a short round.
                     bench.whole_call_us(calls[name][-1:] * (single_us[name] < _ROUND_US["cpu"]))
                 times[name].append(timers[name]() / len(calls[name]))

@@ -91,6 +91,8 @@ class Walk(NamedTuple):
     @property
     def inputs_alike(self) -> bool:
         """Whether an element lies equally many bytes into each input, and as far into a pack."""
+        if len(self.inputs) == 1:
+            return True
         layouts = zip(self.inputs, self.kept.strides, self.reduced.strides, strict=False)
         return len({(ITEMSIZE[x.dtype], x.misalignment, *strides) for x, *strides in layouts}) == 1
 
