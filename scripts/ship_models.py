@@ -50,6 +50,8 @@ def refit(name: str, pattern: str) -> None:
         incumbent = Model.load(path, *job, "tuned") if path.exists() else None
         rows, twin_rows = shipped_rows(job, name), job.twin and shipped_rows(job.twin, name)
         model = fit(job, rows, incumbent or Model.analytical(*job), FIT_SECONDS, twin_rows)
+        if incumbent and "versions" in incumbent.header:  # those that made the timings
+            model.header["versions"] = incumbent.header["versions"]
         model.save(path)
         print(job, len(model.kernels), "kernels", model.header["score"])
 

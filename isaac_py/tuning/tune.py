@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import joblib
 
+from isaac_py import __version__
+from isaac_py.backends import backend
 from isaac_py.predictor.catalogue import find_model, user_model_path
 from isaac_py.runtime.dispatch import forget_prepared_calls
 from isaac_py.tuning.fit import fit
@@ -76,8 +78,10 @@ def tune(
         )
         for job, store in zip(jobs, stores, strict=True)
     )
-    outcomes = []
+    device, outcomes = jobs[0].device, []
+    versions = {"isaac_py": __version__, "toolchain": backend(device.backend).toolchain(device)}
     for job, store, model in zip(jobs, stores, models, strict=True):
+        model.header["versions"] = versions
         model.save(path := user_model_path(*job))
         header, score = model.header, model.header["score"]
         rows = store.rows()
