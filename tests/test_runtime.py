@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -99,6 +100,7 @@ def test_a_damaged_entry_or_a_new_compiler_is_a_miss(tmp_path, monkeypatch):
         with mock.patch.object(module, "toolchain", return_value="another"):
             cache.binary_for(source, device)
         assert build.call_count == 4
+    assert cache.entry_path(source, replace(device, driver="newer")) != path
 
 
 def test_the_cache_drops_its_oldest_entries_past_the_cap(tmp_path, monkeypatch):
@@ -115,6 +117,38 @@ def test_eight_processes_on_one_cold_cache(tmp_path):
     command = [sys.executable, "-c", PRODUCT]
     processes = [subprocess.Popen(command, env=environment, cwd=ROOT) for _ in range(8)]
     assert [process.wait(240) for process in processes] == [0] * 8
+
+
+def test_eight_threads_on_one_cold_cache(tmp_path):
+    code = f"""
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(8) as threads:
+    print(len(list(threads.map(exec, [{PRODUCT!r}] * 8, [{{}} for _ in range(8)]))))
+"""
+    done = python(code, ISAAC_HOME=tmp_path)
+    assert done.stdout.split() == ["8"], done.stderr
+
+
+@needs_cpu
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (lambda x, out: isaac.matmul(x, x, out=out), (4, 4)),
+        (lambda x, out: isaac.xnor_matmul(x, x, out=out), (4, 4)),
+        (lambda x, out: isaac.layer_norm(x, out=out), (4, 4)),
+        (lambda x, out: isaac.sum(x, 0, out=out), (4,)),
+        (lambda x, out: isaac.elementwise("-x", x=x, out=out), (4, 4)),
+    ],
+)
+def test_no_op_writes_an_out_that_is_read_only_or_of_another_shape(call, shape):
+    x, out, wrong = random((4, 4)), np.zeros(shape, "f4"), np.zeros((*shape[:-1], 3), "f4")
+    for _ in range(5):  # until it has a shortcut
+        call(x, np.zeros_like(out))
+    out.flags.writeable = False
+    for each, words in (out, "read-only"), (wrong, "shape"):
+        with pytest.raises(ValueError, match=words):
+            call(x, each)
+        assert not each.any()
 
 
 def test_an_unwritable_home_gives_one_warning(tmp_path):

@@ -16,6 +16,7 @@ import pytest
 
 from isaac_py import IsaacWarning
 from isaac_py.core.archive import read_archive, write_archive
+from isaac_py.ops import find_op
 from isaac_py.ops.gemm.op import OP
 from isaac_py.predictor.catalogue import find_model, user_model_path
 from isaac_py.predictor.features import KernelSet
@@ -98,6 +99,31 @@ assert (isaac.matmul(a, b) == 457).all()
 print(isaac.explain(isaac.matmul, a, b).model)
 """
     assert python(serve, ISAAC_DEVICE=device.id).stdout.startswith("tuned")
+
+
+def test_ctrl_c_keeps_the_timings_and_the_old_model():
+    job = Job(find_op("elementwise"), working_devices()[0], "float32")
+    (path := user_model_path(*job)).parent.mkdir(parents=True)
+    old = Model.analytical(*job)
+    old.header = {"op": "elementwise", "dtype": "float32", "revisions": job.op.revisions()}
+    old.save(path)
+    before = path.read_bytes()
+    command = f"-m isaac_py tune --op elementwise --dtype float32 --device {job.device.id}".split()
+    tuner = subprocess.Popen(
+        [sys.executable, *command, "--budget", "20s"],
+        cwd=ROOT,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        start_new_session=True,
+    )
+    while not (stored := len(TimingStore(job).rows())) and tuner.poll() is None:
+        time.sleep(0.2)
+    os.killpg(tuner.pid, signal.SIGINT)  # as a terminal does
+    assert "Traceback" not in tuner.communicate(timeout=60)[1]
+    assert tuner.returncode == 130
+    assert len(TimingStore(job).rows()) >= stored > 0
+    assert path.read_bytes() == before
 
 
 JOB = Job(OP, replace(H100, name="Posed GPU", arch=75), "float32")
