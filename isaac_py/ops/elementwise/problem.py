@@ -1,5 +1,6 @@
 """One evaluation of an expression."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,7 +27,12 @@ class Elementwise(NamedTuple):
     @property
     def traits(self) -> tuple[float, ...]:
         sizes = self.walk.kept.sizes
-        return len(sizes) - 1, len(sizes) > 1 and sizes[-1] % 8 != 0, len(self.walk.inputs)
+        rows, columns = sizes[-2:] if len(sizes) > 1 else (1, 1)
+        return (
+            *(len(sizes) - 1, len(sizes) > 1 and columns % 8 != 0, len(self.walk.inputs)),
+            *(math.log2(rows) / 4, math.log2(columns) / 4, math.log2(min(rows, columns, 256)) / 2),
+            rows > 1 and rows % 8 != 0,
+        )
 
     @property
     def flops(self) -> float:
