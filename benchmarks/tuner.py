@@ -65,9 +65,12 @@ def picks(options: list[str], count: str) -> None:
     shares = {"geomean": "Geometric mean", "p5": "5th percentile", "worst": "Worst"}
     shares |= {"nearest_shape": "Nearest tuned shape", "fixed_kernel": "One kernel for all"}
     header("Op", "dtype", "Shapes", "Kernels", *shares.values())
-    for each in evaluated(options, count):
-        figures = (f"{each[name]:.3f}" if each[name] else "" for name in shares)
-        row(f"`{each['op']}`", each["dtype"], each["shapes"], each["kernels"], *figures)
+    floats = ["--dtype", "float16", "--dtype", "float32"]
+    usual = [["--op", name, *floats * (name != "xnor")] for name in OP_NAMES[::-1]]
+    for job in [options] if options else usual:
+        for each in evaluated(job, count):
+            figures = (f"{each[name]:.3f}" if each[name] else "" for name in shares)
+            row(f"`{each['op']}`", each["dtype"], each["shapes"], each["kernels"], *figures)
 
 
 def full(options: list[str]) -> None:

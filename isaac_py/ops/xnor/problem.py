@@ -112,9 +112,14 @@ class Xnor(NamedTuple):
 
     @property
     def traits(self) -> tuple[float, ...]:
-        conv = self.window is not None
-        narrow_taps = conv and self.length <= 64
-        return self.packed, self.out.kind == "int16", self.out.aligned, conv, narrow_taps
+        window, packed, chunks = self.window, self.packed, self.chunks
+        conv = window is not None
+        stored = math.prod(window.positions) if window else self.n  # results that lie in a row
+        return (
+            *(packed, self.out.kind == "int16", self.out.aligned, conv, conv and self.length <= 64),
+            *(math.log2(self.taps or 1) / 2, chunks % 2, chunks % 8 == 0),
+            *(not packed and stored % 32 == 0, not packed and stored % 2),
+        )
 
     @property
     def flops(self) -> float:
