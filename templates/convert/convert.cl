@@ -6,6 +6,8 @@ KERNEL(THREADS, 1) {
         u64 index = ((u64)BLOCK_ID * EACH + turn) * THREADS + THREAD_ID;
         if (index >= args->count) return;
         i64 from = 0, to = 0;
+        // A lone thread's elements are neighbours, so it goes on along the last axis.
+        const int run = {% if threads == 1 and rank %}MIN(EACH - turn, args->size{{ rank - 1 }} - (i64)(index % args->size{{ rank - 1 }})){% else %}1{% endif +%};
 {% for axis in range(rank) | reverse %}
         {
             const u64 rest = {{ "index / args->size%d" % axis if axis else 0 }};
@@ -15,7 +17,10 @@ KERNEL(THREADS, 1) {
             index = rest;
         }
 {% endfor %}
-        const SOURCE value = ((GLOBAL const SOURCE*)args->source)[from];
-        ((GLOBAL TARGET*)args->target)[to] = NARROW(TARGET, WIDEN(SOURCE, value));
+        for (int i = 0; i < run; ++i{% if rank %}, from += args->from{{ rank - 1 }}, to += args->to{{ rank - 1 }}{% endif %}) {
+            const SOURCE value = ((GLOBAL const SOURCE*)args->source)[from];
+            ((GLOBAL TARGET*)args->target)[to] = NARROW(TARGET, WIDEN(SOURCE, value));
+        }
+        turn += run - 1;
     }
 }

@@ -19,11 +19,17 @@ KERNEL(THREADS, 1) {
     for (int turn = 0; turn < EACH; ++turn) {
         const u64 index = ((u64)BLOCK_ID * EACH + turn) * THREADS + THREAD_ID, line = index / count;
         if (line >= args->lines) return;
-        const i64 at = index - line * count, left = args->length - 8 * at;
-        GLOBAL VALUE* value = (GLOBAL VALUE*)args->values + line_offset(args, line) + at * args->step;
+        const i64 first = index - line * count;
+        GLOBAL VALUE* value = (GLOBAL VALUE*)args->values + line_offset(args, line) + first * args->step;
         GLOBAL u8* bytes = (GLOBAL u8*)args->packed + 4 * line * args->words;
-        if (FROM_BYTES) bytes[at] = left > 0 ? recoded(args, *value, left) : 0;
-        else if (TO_BYTES) *value = recoded(args, bytes[at], left);
-        else *value = NARROW(VALUE, (bytes[at / 8] >> at % 8 & 1 ? MINUS : 1));
+        // A lone thread's elements are neighbours, so it goes on along the line.
+        const int run = THREADS > 1 ? 1 : MIN(EACH - turn, count - first);
+        for (u64 at = first; at < first + run; ++at, value += args->step) {
+            const i64 left = args->length - 8 * at;
+            if (FROM_BYTES) bytes[at] = left > 0 ? recoded(args, *value, left) : 0;
+            else if (TO_BYTES) *value = recoded(args, bytes[at], left);
+            else *value = NARROW(VALUE, (1 + (bytes[at / 8] >> (int)(at % 8) & 1) * (MINUS - 1)));
+        }
+        turn += run - 1;
     }
 }
