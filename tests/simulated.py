@@ -28,6 +28,7 @@ def gemm(long):
     yield lambda: isaac.matmul(a, b)
     yield lambda: isaac.gemm(a.T.copy().T, b.T.copy().T, bias=b[0], activation="relu")
     yield lambda: isaac.matmul(deep, deep.T)
+    yield lambda: isaac.matmul(deep[0], deep.T.copy())
     yield lambda: isaac.matmul(random((2, 3, 9)), random((2, 9, 5)))
 
 
@@ -59,6 +60,7 @@ def elementwise(long):
     x = random((45, 77))
     yield lambda: isaac.elementwise("x + y", x=x[:, 1:], y=x[0, 1:])
     yield lambda: isaac.elementwise("x * y", x=x, y=x.T.copy().T)
+    yield lambda: isaac.elementwise("x - y", x=x[:, :3], y=x[0, :3])
 
 
 def conversions():

@@ -17,12 +17,13 @@ from isaac_py.ops import find_op
 from isaac_py.ops.gemm.cpu import CpuStreamed
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
+from isaac_py.ops.layer_norm.reference import expected_forward
 from isaac_py.ops.xnor.op import OP as XNOR
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.devices import survey
 from isaac_py.tuning import tasks
 from isaac_py.tuning.store import read_timings
-from tests.support import check, families, forcing, needs_cpu, python, working_devices
+from tests.support import check, families, forcing, needs_cpu, python, random, working_devices
 
 XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
 CPUS = [each for each in working_devices() if each.kind == "cpu"]
@@ -99,6 +100,33 @@ def test_counts_do_not_overflow_when_every_sign_differs(kernels):
     for sign in 1, -1:
         with forcing(kernels[0]):
             assert (isaac.xnor_matmul(sign * a, b) == sign * b[0] * np.int32(len(b))).all()
+
+
+@pytest.mark.parametrize("device", CPUS, ids=lambda device: device.id)
+@pytest.mark.parametrize("shape", [(70, 67), (9, 64), (3, 4099), (1, 20011)])
+def test_results_written_past_the_cache_are_right_at_any_offset(device, shape):
+    device, x = replace(device, cache_bytes=64), random(shape)
+    (normalised,), size = expected_forward("float32", x), x.size
+    with forcing(find_op("layer_norm").starters(device, "float32")[0]):
+        # Some of these places in a page stream, and some must not.
+        for start in range(1, 1100, 157):
+            memory = np.zeros(size + 1200, np.float32)
+            out = memory[start : start + size].reshape(shape)
+            check(normalised, isaac.layer_norm(x, out=out))
+            assert (isaac.elementwise("2 * x", x=x, out=out) == 2 * x).all()
+            assert (isaac.elementwise("x / 2", x=out, out=out) == x).all()
+            check(normalised, isaac.layer_norm(out, out=out))
+            assert not memory[:start].any()
+            assert not memory[start + size :].any()
+
+
+@pytest.mark.parametrize("kernels", [each for each in families(OP, ["int8"]) if "-cpu-" in each.id])
+def test_int8_sums_stay_exact_past_the_precision_of_a_float(kernels):
+    a, b = np.full((3, 9001), -128, np.int8), np.full((9001, 19), -128, np.int8)
+    a[:, ::7], b[::3] = 127, -127
+    for right in b, np.asfortranarray(b), b[:, :3]:
+        with forcing(kernels[0]):
+            assert (isaac.matmul(a, right) == a.astype(int) @ right).all()
 
 
 @needs_cpu

@@ -14,7 +14,7 @@ import numpy as np
 
 LARGE_BYTES = 8 << 20
 MAX_SPARE_BYTES = 1 << 30
-_CACHE_LINE = 64
+_CACHE_LINE, _PAGE = 64, 4096
 
 # An array's address is the first field after its object header, which NumPy's ABI fixes. Reading
 # it there, as `DATA_FIELDS[id(array) >> WORD_SHIFT]`, is ten times faster than `array.ctypes.data`.
@@ -49,12 +49,13 @@ def _block(nbytes: int) -> np.ndarray:
 def allocate_host(nbytes: int) -> tuple[int, Any]:
     """The address of uninitialised memory on a cache line, and what keeps it: for a large block,
     a buffer of just those bytes."""
-    large = nbytes >= LARGE_BYTES
-    block = _block(nbytes + _CACHE_LINE) if large else np.empty(nbytes + _CACHE_LINE, np.uint8)
+    if nbytes < LARGE_BYTES:
+        block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        return (DATA_FIELDS[id(block) >> WORD_SHIFT] + _CACHE_LINE) & -_CACHE_LINE, block
+    block = _block(nbytes + _PAGE)
     start = DATA_FIELDS[id(block) >> WORD_SHIFT]
-    skipped = -start % _CACHE_LINE
-    if not large:
-        return start + skipped, block
+    # Other large arrays start early in a page. A load waits for a store to the same place in one.
+    skipped = (_PAGE // 2 - start) % _PAGE
     # Views of a view of `block` would refer to `block` itself. These refer to the lease.
     lease = np.frombuffer(block.data, np.uint8, nbytes, skipped)
     weakref.finalize(lease, _take_back, block).atexit = False

@@ -6,10 +6,24 @@
 #define PREFETCH(address) __builtin_prefetch((const char*)(size_t)(address))
 #define PREFETCH_FAR(address) __builtin_prefetch((const char*)(size_t)(address), 0, 2)  // to the L2 cache
 #else
-#define PREFETCH(address)
-#define PREFETCH_FAR(address)
+#define PREFETCH(address) (void)0
+#define PREFETCH_FAR(address) (void)0
 #endif
+// Stores an aligned vector past the cache, which spares reading its line first. Such stores are
+// not ordered, so a kernel ends with the fence.
+#if defined(__clang__) && !defined(SIMULATED)
+#define STREAM(value, address) __builtin_nontemporal_store(value, address)
+#define STREAM_FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#else
+#define STREAM(value, address) (*(address) = (value))
+#define STREAM_FENCE()
+#endif
+// It is pointless in place, and three times slower where the place in a page that is being read
+// was written just before, in the other array.
+#define STREAMS_WELL(out, in) ((out) != (in) && (((size_t)(out) - (size_t)(in) - 1) & 4095) >= 512)
 #define LINE_BYTES 64
+// The elements before the next multiple of `lanes` of them in memory.
+#define UNTIL_ALIGNED(address, lanes) (int)(-((size_t)(address) / sizeof(*(address))) & ((lanes) - 1))
 // For loops that are short or strided, which a compiler would only make longer.
 #define ONE_BY_ONE _Pragma("clang loop vectorize(disable) interleave(disable) unroll(disable)")
 

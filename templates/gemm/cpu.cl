@@ -17,9 +17,9 @@
 
 // Adds the product of two panels to `corner`, or at first stores it. If it does not all lie within
 // `rows` x `cols`, it is left in `edge` instead, and the result is false.
-DEVICE bool multiply(const int vectors, LOCAL const ACC* a, LOCAL const Vector* b, int depth, Ahead* strip, Ahead* held,
+DEVICE bool multiply(const int vectors, LOCAL const Factor* a, LOCAL const Factors* b, int depth, Ahead* strip, Ahead* held,
                      SUMS_SPACE ACC* corner, i64 pitch, int rows, int cols, bool adds, Vector* edge) {
-    Vector sums[REGISTER_ROWS][REGISTER_VECTORS] = {{0}};
+    Factors products[REGISTER_ROWS][REGISTER_VECTORS] = {{0}};
 #define EACH_SUM UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) UNROLLED for (int j = 0; j < REGISTER_VECTORS; ++j) if (j < vectors)
     // Only whole panels are worth the time to compile unrolled.
     if (vectors == REGISTER_VECTORS)
@@ -27,16 +27,18 @@ DEVICE bool multiply(const int vectors, LOCAL const ACC* a, LOCAL const Vector* 
             step_ahead(strip);
             UNROLLED for (int d = 0; d < RUN; ++d, b += REGISTER_VECTORS) {
                 if (d == RUN / 2) step_ahead(held);
-                EACH_SUM sums[i][j] += a[A_INDEX(i, d)] * b[j];
+                EACH_SUM products[i][j] += a[A_INDEX(i, d)] * b[j];
             }
         }
     ROLLED for (; depth > 0; depth -= RUN, a += RUN * REGISTER_ROWS) {
         step_ahead(strip), step_ahead(held);
-        LOCAL const ACC* column = a;
+        LOCAL const Factor* column = a;
         ROLLED for (int left = MIN(depth, RUN); left; --left, column += A_INDEX(0, 1), b += REGISTER_VECTORS)
-            EACH_SUM sums[i][j] += column[A_INDEX(i, 0)] * b[j];
+            EACH_SUM products[i][j] += column[A_INDEX(i, 0)] * b[j];
     }
 
+    Vector sums[REGISTER_ROWS][REGISTER_VECTORS];
+    EACH_SUM sums[i][j] = AS_SUMS(products[i][j]);
     if (__builtin_expect(rows >= REGISTER_ROWS && cols >= vectors * LANES, 1)) {
         if (adds) EACH_SUM sums[i][j] += LOAD_VECTOR(corner + i * pitch + j * LANES);
         EACH_SUM STORE_VECTOR(sums[i][j], corner + i * pitch + j * LANES);
@@ -55,10 +57,8 @@ DEVICE void add_edge(const Vector* edge, SUMS_SPACE ACC* corner, i64 pitch, int 
     }
 }
 
-#define LEAD 3  // panels
-
 // Every panel of A by every panel of B, with those of the held operand innermost.
-DEVICE void multiply_strip(LOCAL const ACC* a, LOCAL const ACC* b, int rows, int cols, int depth,
+DEVICE void multiply_strip(LOCAL const Factor* a, LOCAL const Factor* b, int rows, int cols, int depth,
                            SUMS_SPACE ACC* totals, i64 pitch, bool adds, Ahead* aheads) {
     Ahead strip = aheads[0], held = aheads[1];
     const i64 padded = WHOLE_RUNS(depth);
@@ -66,13 +66,14 @@ DEVICE void multiply_strip(LOCAL const ACC* a, LOCAL const ACC* b, int rows, int
         for (i64 inner = 0; inner < (HOLDS_A ? rows : cols); inner += HOLDS_A ? REGISTER_ROWS : PANEL) {
             const i64 row = HOLDS_A ? inner : outer, col = HOLDS_A ? outer : inner;
             SUMS_SPACE ACC* corner = totals + row * pitch + col;
-            // With a short K, a tile's own sums would come too late, so those of a later one are asked for.
-            SUMS_SPACE ACC* later = HOLDS_A ? corner : corner + LEAD * PANEL + (col + LEAD * PANEL < cols ? 0 : REGISTER_ROWS * pitch - cols);
-            if (IN_RESULT) UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i)
-                UNROLLED for (int j = HOLDS_A ? 0 : 1; j <= PANEL * sizeof(ACC) / LINE_BYTES; ++j)
-                    PREFETCH((SUMS_SPACE char*)(later + i * pitch) + MAX(j * LINE_BYTES - 1, 0));
+#if IN_RESULT && HOLDS_A
+            prefetch_tile(corner, pitch);
+            UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) PREFETCH(corner + i * pitch);
+#elif IN_RESULT
+            prefetch_tile(corner + LEAD + (col + LEAD < cols ? 0 : REGISTER_ROWS * pitch - cols), pitch);
+#endif
             Vector edge[REGISTER_ROWS * REGISTER_VECTORS];
-#define MULTIPLY(vectors) multiply(vectors, a + row * padded, (LOCAL const Vector*)(b + col * padded), depth, &strip, &held, corner, pitch, rows - row, cols - col, adds, edge)
+#define MULTIPLY(vectors) multiply(vectors, a + row * padded, (LOCAL const Factors*)(b + col * padded), depth, &strip, &held, corner, pitch, rows - row, cols - col, adds, edge)
             if (!({% for vectors in range(register_vectors, 1, -1) %}cols - col > {{ vectors - 1 }} * LANES ? MULTIPLY({{ vectors }}) : {% endfor %}MULTIPLY(1)))
                 add_edge(edge, corner, pitch, MIN(rows - row, REGISTER_ROWS), MIN(cols - col, PANEL), adds);
         }
@@ -91,11 +92,11 @@ DEVICE Ahead ahead_in(Side side, int line, int lines, i64 k, int depth, u32 step
 }
 
 KERNEL(1, 1) {
-    SHARED ACC held_panels[HELD], strip_panels[STRIP * TILE_K], own_totals[IN_RESULT ? 1 : TOTALS];
+    SHARED Factor held_panels[HELD], strip_panels[STRIP * TILE_K];
+    SHARED ACC own_totals[IN_RESULT ? 1 : TOTALS];
     BEGIN_KERNEL();
-    Place place = locate(args, BLOCK_ID, 4);
-    const int rows = even_out(&place.row, place.row / TILE_M, args->m, args->tiles_m, REGISTER_ROWS);
-    const int cols = even_out(&place.col, place.col / TILE_N, args->n, args->tiles_n, PANEL);
+    int rows, cols;
+    const Place place = place_of(args, BLOCK_ID, 4, REGISTER_ROWS, PANEL, &rows, &cols);
     const Side a = {&ELEMENT(INPUT, a, place, place.row, 0), args->a_row, args->a_col, rows, A_K_MAJOR};
     const Side b = {&ELEMENT(INPUT, b, place, 0, place.col), args->b_col, args->b_row, cols, B_K_MAJOR};
     const Side held = HOLDS_A ? a : b, streamed = HOLDS_A ? b : a;

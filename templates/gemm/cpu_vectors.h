@@ -5,16 +5,23 @@ typedef {{ scalar }}{{ lanes }} Vector;
 #define LOAD_VECTOR(from) PASTE(vload, LANES)(0, from)
 #define STORE_VECTOR(value, to) PASTE(vstore, LANES)(value, 0, to)
 
+// int8 is multiplied as floats, which is several times faster. Sums of up to 1024 products are
+// exact, and become integers before they grow longer.
+{% set factor = "double" if acc == "f64" else "float" %}
+typedef {{ factor }} Factor;
+typedef {{ factor }}{{ lanes }} Factors;
+#define AS_SUMS convert_{{ scalar }}{{ lanes }}
+
 // Load so many contiguous inputs, widened.
-#define load_1(from) WIDEN(INPUT, *(from))
+#define load_1(from) ((Factor)WIDEN(INPUT, *(from)))
 {% for width in (2, 4, 8, 16) %}
-DEVICE {{ scalar }}{{ width }} load_{{ width }}(GLOBAL const INPUT* from) {
+DEVICE {{ factor }}{{ width }} load_{{ width }}(GLOBAL const INPUT* from) {
 {% if input == "f16" %}
     return vload_half{{ width }}(0, (GLOBAL const half*)from);
 {% elif input == "bf16" %}
     return as_float{{ width }}(convert_uint{{ width }}(vload{{ width }}(0, from)) << 16);
 {% elif input == "i8" %}
-    return convert_int{{ width }}(vload{{ width }}(0, (GLOBAL const char*)from));
+    return convert_float{{ width }}(vload{{ width }}(0, (GLOBAL const char*)from));
 {% else %}
     return vload{{ width }}(0, from);
 {% endif %}
@@ -41,6 +48,32 @@ DEVICE int even_out(i64* start, i64 index, i64 extent, i64 tiles, int unit) {
     return (index + 1 < tiles ? (index + 1) * units / tiles * unit : extent) - *start;
 }
 
+// A block takes `args->each` pieces in turn, so that tiny products do not each pay to start one.
+#define EACH_PIECE for (u32 piece = BLOCK_ID * args->each; piece < MIN((BLOCK_ID + 1) * args->each, args->pieces); ++piece)
+
+DEVICE Place place_of(const Args* args, u32 piece, u32 band, int row_unit, int col_unit, int* rows, int* cols) {
+    Place place;
+    if (args->pieces == args->batches) {
+        place = batch_place(args, piece);
+        place.row = place.col = place.k_begin = place.share = 0, place.k_end = args->k;
+        *rows = args->m, *cols = args->n;
+    } else {
+        place = locate(args, piece, band);
+        *rows = even_out(&place.row, place.row / TILE_M, args->m, args->tiles_m, row_unit);
+        *cols = even_out(&place.col, place.col / TILE_N, args->n, args->tiles_n, col_unit);
+    }
+    return place;
+}
+
+// `activate`, on vectors.
+DEVICE Vector activate_lanes(int activation, Vector x) {
+#if !INTEGER
+    if (activation == 2) return REAL(0.5) * x * (1 + erf(x * REAL(0.7071067811865476)));
+    if (activation > 2) return x / (1 + exp(activation == 3 ? -x * (REAL(1.5957691216057308) + REAL(0.07135481627260025) * x * x) : -x));
+#endif
+    return activation ? (x < 0 ? (Vector)0 : x) : x;
+}
+
 DEVICE Vector load_addend(GLOBAL const OUTPUT* from, i64 stride) {
     return stride ? {{ "LOAD_VECTOR" if input == "i8" else "load_wide" }}(from) : (Vector)WIDEN(OUTPUT, *from);
 }
@@ -59,14 +92,7 @@ DEVICE void deliver_row(const Args* args, const Place* place, i64 row, i64 col, 
             if (is_fused(args)) {
                 Vector added = args->has_bias ? load_addend(bias + done * args->bias_col, args->bias_col) : (Vector)0;
                 if (args->has_c) added += (ACC)args->beta * load_addend(c + done * args->c_col, args->c_col);
-                value += added;
-                if (args->activation == 1) value = value < 0 ? (Vector)0 : value;
-                if (args->activation > 1) {
-                    ACC each[LANES];
-                    STORE_VECTOR(value, each);
-                    ROLLED for (int i = 0; i < LANES; ++i) each[i] = activate(args->activation, each[i]);
-                    value = LOAD_VECTOR(each);
-                }
+                value = activate_lanes(args->activation, value + added);
             }
             store_narrow(value, out + done);
         }

@@ -4,7 +4,7 @@
 // vector that ends with the row and overlaps the one before. The statistics of a batch are
 // vectors with a lane for each row, so narrow rows share their sums, square roots and divisions.
 // Wide rows are summed in chunks. A few very wide rows are cut into shares, and launched twice:
-// to measure, then to apply.
+// to measure, then to apply. A result too large for the cache is written past it.
 {% set scalar = "double" if acc == "f64" else "float" %}
 {% include "layer_norm/cpu_vectors.h" %}
 typedef {{ scalar }}8 Real;
@@ -12,6 +12,7 @@ typedef {{ scalar }}8 Real;
 {% from "common/cpu.j2" import define_across %}
 
 #define BATCH 8
+#define SETS (BACKWARD ? 2 : 4)  // of sums, so that additions overlap
 #define CHUNK (128 * LANES)
 #define BATCH_ELEMENTS 4096  // at most, so that a batch stays in the cache until it is written
 #define OF_ROW(real, i) ((const ACC*)&(real))[i]
@@ -46,25 +47,26 @@ DEVICE Sums sums_about(const Args* args, i64 top, int rows, i64 first, int count
     Vector each[4][BATCH] = {0};
     EACH_ROW {
         const ACC pivot = OF_ROW(pivots, i);
-        Vector sums[2][4] = {0};  // two sets, so that additions overlap
+        Vector sums[SETS][4] = {0};
 #define TAKE(set, column, mask) {                                                               \
         const Vector deviation = mask(first_read(args, ROW, column) - pivot, count);            \
         sums[set][0] += deviation, sums[set][1] += deviation * deviation;                       \
         if (BACKWARD) {                                                                         \
             const Vector g = mask(load(ROW_OF(grad, ROW) + (column)) * PARAMETER(weight, column, 1), count); \
-            sums[0][2] += g, sums[0][3] += g * deviation;                                       \
+            sums[set][2] += g, sums[set][3] += g * deviation;                                   \
         }                                                                                       \
     }
 #define WHOLE(value, count) (value)
         const i64 last = first + count - LANES;
         i64 column = first;
-        for (; !NARROW_ROWS && column + LANES < last; column += 2 * LANES) {
-            TAKE(0, column, WHOLE)
-            TAKE(1, column + LANES, WHOLE)
-        }
-        if (column < last) TAKE(0, column, WHOLE)
-        TAKE(0, last, fresh)
-        UNROLLED for (int j = 0; j < 4; ++j) each[j][i] = NARROW_ROWS ? sums[0][j] : sums[0][j] + sums[1][j];
+        ROLLED for (; !NARROW_ROWS && column + (SETS - 1) * LANES < last; column += SETS * LANES)
+            UNROLLED for (int set = 0; set < SETS; ++set) TAKE(set, column + set * LANES, WHOLE)
+        UNROLLED for (int set = 0; set < (NARROW_ROWS ? 1 : SETS - 1); ++set)
+            if (column + set * LANES < last) TAKE(set, column + set * LANES, WHOLE)
+        TAKE(NARROW_ROWS ? 0 : SETS - 1, last, fresh)
+        UNROLLED for (int gap = NARROW_ROWS ? 0 : SETS / 2; gap; gap /= 2)
+            UNROLLED for (int j = 0; j < 4 * gap; ++j) sums[j / 4][j % 4] += sums[j / 4 + gap][j % 4];
+        UNROLLED for (int j = 0; j < 4; ++j) each[j][i] = sums[0][j];
     }
     Sums sums = {across(each[0]), across(each[1])};
 #if BACKWARD
@@ -115,19 +117,60 @@ DEVICE Vector result(const Args* args, i64 row, i64 column, const Statistics* fo
     return ADDS ? dx + load(ROW_OF(addend, row) + column) : dx;
 }
 
-// The last vector is read first and written last, since `out` may be an input. Meanwhile the row
-// `next` comes into the cache.
+#define LINE MAX(LINE_BYTES / ITEMSIZE, 2 * LANES)
+// The vectors at the ends are read first and written last, since `out` may be an input. Those
+// between are aligned. Meanwhile the row `next` comes into the cache.
 DEVICE void write_row(const Args* args, i64 row, i64 next, i64 first, i64 end, const Statistics* found, int i) {
-    const Vector last = result(args, row, end - LANES, found, i);
-    for (i64 column = first; column + LANES < end && !(NARROW_ROWS && column > first); column += LANES) {
-        if (!NARROW_ROWS) {
-            PREFETCH(ROW_OF(x, next) + column);
-            if (BACKWARD) PREFETCH(ROW_OF(grad, next) + column);
-            if (ADDS) PREFETCH(ROW_OF(addend, next) + column);
+    GLOBAL STORED* out = ROW_OF(out, row);
+    const Vector head = result(args, row, first, found, i), tail = result(args, row, end - LANES, found, i);
+    i64 column = first + 1 + UNTIL_ALIGNED(out + first + 1, LANES);
+    ROLLED for (; !NARROW_ROWS && column + LINE < end; column += LINE) {
+        UNROLLED for (int j = 0; j < LINE; j += LINE_BYTES / ITEMSIZE) {
+            PREFETCH(ROW_OF(x, next) + column + j);
+            if (BACKWARD) PREFETCH(ROW_OF(grad, next) + column + j);
+            if (ADDS) PREFETCH(ROW_OF(addend, next) + column + j);
         }
-        store(ROW_OF(out, row) + column, result(args, row, column, found, i));
+        UNROLLED for (int j = 0; j < LINE; j += LANES) store(out + column + j, result(args, row, column + j, found, i));
     }
-    store(ROW_OF(out, row) + end - LANES, last);
+    ONE_BY_ONE for (; !NARROW_ROWS && column + LANES < end; column += LANES) store(out + column, result(args, row, column, found, i));
+    store(out + first, head);
+    store(out + end - LANES, tail);
+}
+
+#define STREAMS (!BACKWARD && !ADDS && !NARROW_ROWS && ITEMSIZE >= 4)
+#if STREAMS
+DEVICE bool streams(const Args* args) {
+    const bool large = args->rows * args->width * ITEMSIZE >= STREAMED_BYTES && args->width >= 64;
+    return large && args->shares == 1 && args->out_pitch == args->width && STREAMS_WELL(args->out, args->x);
+}
+
+// Rows that lie end to end go straight to memory, in order and in aligned vectors.
+// `seam` joins the end of one row to the start of the next.
+DEVICE void stream_row(const Args* args, i64 row, i64 next, const Statistics* found, int i, Vector* seam, bool opens, bool closes) {
+    GLOBAL STORED* out = ROW_OF(out, row);
+    const i64 width = args->width;
+    i64 column = UNTIL_ALIGNED(out, LANES);
+    seam[1] = result(args, row, 0, found, i);
+    if (opens) store(out, seam[1]);
+    else if (column) STREAM(vload{{ lanes }}(0, (ACC*)seam + column), (GLOBAL Vector*)(out + column - LANES));
+    ONE_BY_ONE for (; column + LANES <= width; column += LANES) {
+        PREFETCH(ROW_OF(x, next) + column);
+        STREAM(result(args, row, column, found, i), (GLOBAL Vector*)(out + column));
+    }
+    seam[0] = result(args, row, width - LANES, found, i);
+    if (closes) store(out + width - LANES, seam[0]);
+}
+#endif
+
+DEVICE void write_rows(const Args* args, i64 top, int rows, i64 begin, i64 bottom, i64 first, i64 end, const Statistics* found, Vector* seam) {
+    ROLLED for (int i = 0; i < rows; ++i) {
+        const i64 row = top + i, next = MIN(row + rows, bottom - 1);
+#if STREAMS
+        if (streams(args)) stream_row(args, row, next, found, i, seam, row == begin, row + 1 == bottom);
+        else
+#endif
+        write_row(args, row, next, first, end, found, i);
+    }
 }
 
 {% set load_wide = "vload%d(0, at)" % lanes if lanes > 1 else "*at" %}
@@ -155,7 +198,7 @@ KERNEL(1, 1) {
     const i64 width = args->width, shares = NARROW_ROWS ? 1 : args->shares;
     const i64 group = BLOCK_ID / shares, share = BLOCK_ID % shares;
     const i64 first = share * args->share_width, end = share + 1 < shares ? first + args->share_width : width;
-    const i64 bottom = MIN((group + 1) * args->tile_rows, args->rows);
+    const i64 begin = group * args->tile_rows, bottom = MIN(begin + args->tile_rows, args->rows);
     GLOBAL Moments* shared_rows = (GLOBAL Moments*)args->moments + group * shares;
     const bool measuring = shares > 1 && !args->parts;
     GLOBAL ACC* partial = (GLOBAL ACC*)args->partials + 2 * group * width;
@@ -163,7 +206,8 @@ KERNEL(1, 1) {
 
     const ACC per_column = 1 / (ACC)width;
     const int batch = NARROW_ROWS ? BATCH : MAX(MIN(BATCH_ELEMENTS / width, BATCH), 1 + BACKWARD);
-    for (i64 top = group * args->tile_rows; top < bottom; top += batch) {
+    Vector seam[2];
+    for (i64 top = begin; top < bottom; top += batch) {
         const int rows = MIN(bottom - top, batch);
         Moments moments = shares == 1 || measuring ? measure(args, top, rows, first, end) : shared_rows[0];
         if (measuring) {
@@ -173,8 +217,15 @@ KERNEL(1, 1) {
         for (int other = 1; other < shares; ++other) moments = merge(moments, shared_rows[other]);
         const Statistics found = statistics(args, moments.pivot, moments.sums, per_column);
         if (BACKWARD) add_gradients(args, partial, top, rows, first, end, &found);
-        for (int i = 0; i < rows; ++i) write_row(args, top + i, MIN(top + i + batch, bottom - 1), first, end, &found, i);
+        // The usual parameters get a copy of the loop that does not ask for them.
+        Args usual = *args;
+        usual.has_weight = usual.has_bias = 1;
+        if (args->has_weight && (BACKWARD || args->has_bias)) write_rows(&usual, top, rows, begin, bottom, first, end, &found, seam);
+        else write_rows(args, top, rows, begin, bottom, first, end, &found, seam);
     }
+#if STREAMS
+    if (streams(args)) STREAM_FENCE();
+#endif
 
     for (i64 column = first; BACKWARD && args->groups == 1 && column < end; ++column) {
         ((GLOBAL STORED*)args->dweight)[column] = NARROW(STORED, partial[column]);

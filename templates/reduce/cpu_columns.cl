@@ -1,5 +1,4 @@
-// Reduces columns on a CPU. It takes any layout, and wins where a kept axis is contiguous, or where
-// rows are too short to fill a vector.
+// Reduces columns on a CPU. It takes any layout, and wins where a kept axis is contiguous.
 //
 // A work-item takes `tiles` strips of up to VECTORS vectors along the last kept axis. It sweeps
 // a strip BATCH rows at a time, so memory is read in long runs while the states stay in the cache.

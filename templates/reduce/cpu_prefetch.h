@@ -1,4 +1,4 @@
-{% include "common/cpu.h" %}
+{% include "elementwise/cpu_operands.h" %}
 
 #define LEAD_BYTES 4096
 

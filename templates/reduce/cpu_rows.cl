@@ -9,6 +9,7 @@
 
 KERNEL(1, 1) {
     BEGIN_KERNEL();
+    const Args within = unbounded(args);
     const Index begin = SHARE * args->share, end = MIN(begin + args->share, args->length);
     const Index last_result = MIN((TILE + 1) * args->tiles, args->results), first_skip = begin % ROW_LENGTH;
     for (Index result = TILE * args->tiles; result < last_result; ++result) {
@@ -22,7 +23,7 @@ KERNEL(1, 1) {
             i64 i = 0;
             for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
                 if (BATCH <= 4) prefetch_values(args, at, i, BATCH * LANES);  // a longer batch needs no help
-                UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(args, stepped(args, at, i + j * LANES));
+                UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(&within, stepped(args, at, i + j * LANES));
                 absorb(&run, v, SPLAT(INDEX, BATCH), (Index)(first + i) + LANE_NUMBERS(INDEX), LANES);
             }
             if (i < count) {

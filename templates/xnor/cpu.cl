@@ -93,6 +93,9 @@ KERNEL(1, 1) {
     } while ((chunk += STEP) < place.end);
 
     for (int col = 0; PACKED && col < TILE_N; ++col) thresholds[col] = threshold_of(args, place.col + col);
-    for (int row = 0; row < rows; ++row)
-        store_row(args, place, place.row + row, cols, (LOCAL const u32*)totals + row * TILE_N, thresholds);
+    for (int top = 0; top < rows; top += LANES) {
+        u32 signs[LANES];
+        ROLLED for (int i = 0; i < LANES; ++i) signs[i] = signs_in(args, row_of(args, place.row + top + i), 0);
+        store_rows(args, place.row + top, place.col, 0, MIN(rows - top, LANES), cols, (LOCAL const u32*)totals + top * TILE_N, TILE_N, signs, thresholds);
+    }
 }

@@ -19,6 +19,8 @@ KERNEL(1, 1) {
     const Place place = locate(args, BLOCK_ID);
     const int rows = MIN(args->m - place.row, TILE_M), cols = MIN(args->n - place.col, TILE_N);
     for (int col = 0; PACKED && col < CEIL_DIV(cols, 32) * 32; ++col) thresholds[col] = threshold_of(args, place.col + col);
+    u32 signs[REGISTER_ROWS];
+    UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) signs[i] = args->length;
     for (int row = 0; row < rows; row += REGISTER_ROWS) {
         GLOBAL const uint4 *a[REGISTER_ROWS], *b[COLUMNS];
         UNROLLED for (int i = 0; i < REGISTER_ROWS; ++i) a[i] = (GLOBAL const uint4*)args->a + row_of(args, place.row + row + i).origin;
@@ -44,6 +46,6 @@ KERNEL(1, 1) {
             const uint8 folded = across(sums);
             EACH_SUM totals[i * TILE_N + col + j] = ((const u32*)&folded)[i * COLUMNS + j];
         }
-        for (int i = 0; i < MIN(rows - row, REGISTER_ROWS); ++i) store_row(args, place, place.row + row + i, cols, totals + i * TILE_N, thresholds);
+        store_rows(args, place.row + row, place.col, 0, MIN(rows - row, REGISTER_ROWS), cols, totals, TILE_N, signs, thresholds);
     }
 }

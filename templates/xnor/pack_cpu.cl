@@ -19,6 +19,11 @@ DEVICE u32 word_of(const Args* args, GLOBAL const RAW* line, i64 word) {
         UNROLLED for (int i = 0; i < 32; i += LANES) bits |= negative_lanes(from + i) & LANE_BITS << i;
         return fold_or(bits);
     }
+    if (!ACROSS && count >= LANES && args->step == 1) {
+        Words bits = negative_lanes(from + count - LANES) & LANE_BITS << (count - LANES);
+        ROLLED for (int i = 0; i + LANES < count; i += LANES) bits |= negative_lanes(from + i) & LANE_BITS << i;
+        return fold_or(bits);
+    }
     u32 bits = 0;
     ROLLED for (int i = 0; i < count; ++i) bits |= (u32)NEGATIVE(from[i * args->step]) << i;
     return bits;

@@ -49,6 +49,8 @@ def _cpu_threads() -> int:
 
 def _configure_cpu_runtimes() -> None:
     """They too read their environment once."""
+    # Intel's default is less than a recent CPU's second-level cache.
+    os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "1MB")
     if _cpu_threads() != os.cpu_count():
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(_cpu_threads())))
     else:

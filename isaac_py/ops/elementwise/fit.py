@@ -4,7 +4,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.ops.elementwise.formula import wide
 
-GRAINS_KB = (64, 512, 2048)
+GRAINS_KB = (32, 128, 512)
 # More work-groups than threads, so that one slow thread does not hold up the call.
 CPU_BLOCKS_A_UNIT = 4
 
@@ -17,5 +17,22 @@ def native_lanes(device: Device, dtype: str) -> int:
     return min(16, max(4, device.vector_bytes // ITEMSIZE[wide(dtype)]))
 
 
+def near_native(lanes: int, device: Device, dtype: str) -> bool:
+    """Vectors of other widths seldom win, and would slow a tune."""
+    native = native_lanes(device, dtype)
+    return lanes in (native, 2 * native if native < 16 else 8)
+
+
 def cpu_blocks(device: Device, nbytes: int, grain_kb: int) -> int:
-    return max(1, min(nbytes // (grain_kb << 10), CPU_BLOCKS_A_UNIT * device.units))
+    return even_blocks(nbytes, grain_kb << 10, device, CPU_BLOCKS_A_UNIT)
+
+
+def even_blocks(work: int, least: int, device: Device, most_a_unit: int) -> int:
+    """Each has at least so much work, and if they outnumber the threads, they divide evenly."""
+    blocks, units = max(work // least, 1), device.units
+    return min(blocks // units, most_a_unit) * units if blocks > units else blocks
+
+
+def streamed_bytes(device: Device) -> int:
+    """A CPU writes a result of this size past its cache, which could not keep it and its input."""
+    return device.cache_bytes * 3 // 8

@@ -10,22 +10,23 @@ from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
-from isaac_py.core.launch import Schedule, Signature, Source
+from isaac_py.core.launch import Schedule, Signature
 from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, runs_dtype
 from isaac_py.ops.gemm.problem import Gemm, result_dtype
 
-_STEP = Signature((), ("step",))
+_PIECES = ("pieces", "each")
 _RUN = 8  # of K, as in gemm/cpu_pack.h
 _STRIP_BYTES = 192  # across, so that little of each cache line is fetched twice
 # A longer block would save next to nothing, and could keep the other threads waiting.
 _LONG_BLOCK_PRODUCTS, _LONG_BLOCK_LINES = 1 << 27, 1536
 _UNHIDDEN_SHARE = 0.5  # of the time to fetch a value
 _BLOCK_US, _LONGEST_SERIAL_US = 0.1, 100.0
+_BLOCKS_A_UNIT = 16  # of pieces that are taken several to a block
 _COMBINING_US = 0.004  # for each element of a result whose K is split
 
 
-def _registers(device: Device) -> int:
+def registers_of(device: Device) -> int:
     """AVX2 has 16; AVX-512 and Arm have 32."""
     return 16 if device.vector_bytes == 32 else 32
 
@@ -48,6 +49,8 @@ class Deal(NamedTuple):
 class CpuFamily(GemmFamily):
     """A CPU has few threads, so one block too many would leave most of them idle. These kernels
     therefore take their tile at run time, and fit it to the problem and the number of threads."""
+
+    takes_many_pieces: ClassVar[bool] = True
 
     @property
     def threads(self) -> int:
@@ -90,12 +93,17 @@ class CpuFamily(GemmFamily):
         return min(self._ways(problem))[1]
 
     def enqueue_deal(
-        self, problem: Gemm, deal: Deal, schedule: Schedule, source: Source, *sizes: int
+        self, problem: Gemm, deal: Deal, schedule: Schedule, a_k_major: bool, **sizes: int
     ) -> None:
-        extras = Extras(sizes=sizes)
+        source = self.source(a_k_major, problem.b_k_major, Signature((), (*sizes, *_PIECES)))
+        extras, first = Extras(sizes=tuple(sizes.values())), len(schedule.launches)
         self.enqueue_tiles(problem, deal.split, schedule, source, extras=extras, tile=deal.tile)
-        if deal.serial:
-            schedule.launches[-1] = schedule.launches[-1]._replace(serial=True)
+        launch = schedule.launches[first]
+        pieces, most = launch.blocks, 1 if deal.serial else _BLOCKS_A_UNIT * self.device.units
+        each = ceil_div(pieces, most) if self.takes_many_pieces else 1
+        schedule.launches[first] = launch._replace(
+            blocks=ceil_div(pieces, each), sizes=(*launch.sizes, pieces, each), serial=deal.serial
+        )
 
 
 def even_part(extent: int, unit: int, parts: int, most: int) -> int:
@@ -116,6 +124,7 @@ class Cpu(CpuFamily):
     family = "cpu"
     templates = ("gemm/cpu.cl", COMBINE)
     in_result: ClassVar[bool] = False
+    takes_many_pieces = False
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
@@ -126,7 +135,7 @@ class Cpu(CpuFamily):
             "holds_a": (0, 1),
             "held_kb": (96, 384) if roomy else (8,),
             "tile_k": (128,) if roomy else (16,),
-            "register_rows": (6, 12) if _registers(device) == 32 else (6,),
+            "register_rows": (6, 12) if registers_of(device) == 32 else (6,),
         }
 
     @classmethod
@@ -136,7 +145,7 @@ class Cpu(CpuFamily):
     @cached_property
     def _panel(self) -> tuple[int, int]:
         """The register tile's rows and columns."""
-        vectors = _registers(self.device) * 3 // 4 // self.register_rows
+        vectors = registers_of(self.device) * 3 // 4 // self.register_rows
         return self.register_rows, vectors * self.lanes
 
     @cached_property
@@ -190,9 +199,8 @@ class Cpu(CpuFamily):
 
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
         deal = self.deal(problem)
-        source = self.source(problem.a_k_major, problem.b_k_major, _STEP)
         step = self._step(ceil_div(problem.k or 1, deal.split))
-        self.enqueue_deal(problem, deal, schedule, source, step)
+        self.enqueue_deal(problem, deal, schedule, problem.a_k_major, step=step)
 
 
 @dataclass(frozen=True)

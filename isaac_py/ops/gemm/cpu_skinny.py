@@ -67,6 +67,4 @@ class CpuSkinny(CpuFamily):
     def enqueue(self, problem: Gemm, split: int, schedule: Schedule) -> None:
         if self.swap:
             problem = problem.transposed()
-        self.enqueue_deal(
-            problem, self.deal(problem), schedule, self.source(True, problem.b_k_major)
-        )
+        self.enqueue_deal(problem, self.deal(problem), schedule, True)

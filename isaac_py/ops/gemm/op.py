@@ -12,6 +12,7 @@ from isaac_py.core.dtypes import FLOATS, ITEMSIZE
 from isaac_py.core.op import Case, Expected, Op, log_uniform
 from isaac_py.core.operand import Operand, round_up
 from isaac_py.ops.gemm.cpu import Cpu, CpuStreamed
+from isaac_py.ops.gemm.cpu_direct import CpuDirect
 from isaac_py.ops.gemm.cpu_skinny import CpuSkinny
 from isaac_py.ops.gemm.direct import Direct
 from isaac_py.ops.gemm.dmma import Dmma
@@ -41,7 +42,19 @@ def _stored(dtype: str, batch: tuple[int, ...], rows: int, cols: int, order: str
 class GemmOp(Op):
     name = "gemm"
     dtypes = (*FLOATS, "int8")
-    families = (Tiled, Quads, Cpu, CpuStreamed, CpuSkinny, Direct, Mma, Wgmma, WgmmaSplit, Dmma)
+    families = (
+        Tiled,
+        Quads,
+        Cpu,
+        CpuStreamed,
+        CpuDirect,
+        CpuSkinny,
+        Direct,
+        Mma,
+        Wgmma,
+        WgmmaSplit,
+        Dmma,
+    )
     shape_columns = ("m", "n", "k")
 
     def case(self, shape: str, dtype: str, fused: bool = False) -> Case:

@@ -8,7 +8,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.elementwise.fit import native_lanes
+from isaac_py.ops.elementwise.fit import even_blocks, native_lanes, near_native, streamed_bytes
 from isaac_py.ops.layer_norm.base import GRADIENTS, MOMENTS_BYTES, NormFamily, runs_dtype
 from isaac_py.ops.layer_norm.problem import Norm
 
@@ -18,14 +18,8 @@ _BATCH = 8  # rows that share a vector of statistics
 _BLOCKS_A_UNIT = 8  # at most: enough to even out the threads' speeds
 _ROW_OVERHEAD = 48  # a row costs as much as this many more elements
 _BLOCK_OVERHEAD_BYTES = 32768
-_BLOCK_ELEMENTS = (1 << 13, 1 << 15, 1 << 17, 1 << 19)
+_BLOCK_ELEMENTS = (1 << 12, 1 << 13, 1 << 14, 1 << 15, 1 << 17)
 _WIDEST_NARROW_ROW = 7  # each width is compiled on its own, and wider ones need too many shuffles
-
-
-def _blocks(work: int, least: int, device: Device, most_a_unit: int) -> int:
-    """Each has at least so much work, and if they outnumber the threads, they divide evenly."""
-    blocks, units = max(work // least, 1), device.units
-    return min(blocks // units, most_a_unit) * units if blocks > units else blocks
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,10 @@ class Cpu(NormFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(max(native_lanes(device, dtype), 8), 1 << 15)]
+        return [(native_lanes(device, dtype), 1 << 15)]
+
+    def valid(self) -> bool:
+        return near_native(self.lanes, self.device, self.dtype)
 
     def tiling(self) -> Tiling:
         return self.tiling_of(self.block_elements, 1, 1, _BLOCK_OVERHEAD_BYTES)
@@ -54,9 +51,13 @@ class Cpu(NormFamily):
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         rows, width, units = problem.rows, problem.width, self.device.units
         lanes = min(self.lanes, 1 << width.bit_length() - 1)
-        source = self.source(CPU, problem, lanes=lanes, narrow_rows=width < 2 * lanes)
+        constants = {
+            "narrow_rows": width < 2 * lanes,
+            "streamed_bytes": streamed_bytes(self.device),
+        }
+        source = self.source(CPU, problem, lanes=lanes, **constants)
         work, most = rows * (width + _ROW_OVERHEAD), 2 if problem.backward else _BLOCKS_A_UNIT
-        blocks = _blocks(work, self.block_elements, self.device, most)
+        blocks = even_blocks(work, self.block_elements, self.device, most)
         # Sharing a row costs a second launch, so it is left for when most threads would idle.
         shares = min(units // rows, width // (4 * self.block_elements))
         if shares > 1:
@@ -87,7 +88,7 @@ class CpuNarrow(NormFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        return {"block_elements": _BLOCK_ELEMENTS[:3]} if Cpu.space(device, dtype) else {}
+        return {"block_elements": _BLOCK_ELEMENTS[:4]} if Cpu.space(device, dtype) else {}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
@@ -104,7 +105,7 @@ class CpuNarrow(NormFamily):
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         rows, lanes = problem.rows, native_lanes(self.device, self.dtype)
         source = self.source(self.templates[0], problem, lanes=lanes, row_width=problem.width)
-        blocks = _blocks(rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
+        blocks = even_blocks(rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
         tile_rows = round_up(ceil_div(rows, blocks), lanes)
         groups = ceil_div(rows // lanes * lanes, tile_rows)
         self.finish(problem, schedule, source, 1, groups, tile_rows=tile_rows)

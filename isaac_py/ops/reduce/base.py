@@ -22,7 +22,7 @@ RESIDENT_THREADS = 1024
 _NO_FORMULA = Formula("", "")
 _STATES_A_THREAD = 4  # that reduce/combine.cl has in flight
 _LEAD_SHARE = 6  # of the cache; a longer lead is lost before it is read
-_CPU_RESULTS_A_BLOCK = 4096
+_CPU_RESULTS_A_BLOCK, _CPU_SERIAL_STATES = 64, 8192
 
 
 def _common(problem: Reduction) -> tuple[dict[str, int | str], dict[str, int]]:
@@ -60,8 +60,9 @@ def combine(
     source = walk.source(COMBINE, tuple(sizes), **constants)
     blocks = ceil_div(walk.results, (threads >> shift) * turns)
     slots = first.slots[-1], partials
+    arguments, states = (*walk.arguments(), *sizes.values()), walk.results * split
     schedule.launches.append(
-        Launch(source, blocks, threads, slots, (*walk.arguments(), *sizes.values()))
+        Launch(source, blocks, threads, slots, arguments, serial=states < _CPU_SERIAL_STATES)
     )
 
 

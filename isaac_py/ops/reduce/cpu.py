@@ -14,15 +14,15 @@ from isaac_py.ops.elementwise.fit import (
     GRAINS_KB,
     cpu_blocks,
     native_lanes,
+    near_native,
     serves,
 )
 from isaac_py.ops.reduce.base import COMBINE, MAX_SPLIT, ReduceFamily, shares
 from isaac_py.ops.reduce.problem import Reduction
 
 _STRIP = 1024  # columns, whose states fit in the first-level cache
-_LONGEST_SHORT_ROW = 128
+_LONGEST_SHORT_ROW = 512
 _MERGING_COST = 4  # of a row's lanes, in vectors read
-_GATHERING_COST = 4  # of a vector whose lanes lie apart, likewise
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class _Cpu(ReduceFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if not serves("cpu", device, dtype):
             return {}
-        return {"lanes": (4, 8, 16), "batch": (4, 8), "grain_kb": GRAINS_KB}
+        return {"lanes": (4, 8, 16), "batch": (4, 8, 16), "grain_kb": GRAINS_KB}
+
+    def valid(self) -> bool:
+        return near_native(self.lanes, self.device, self.dtype)
 
     @abstractmethod
     def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
@@ -80,7 +83,10 @@ class CpuColumns(_Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), 8, GRAINS_KB[0])]
+        return [(native_lanes(device, dtype), 8, GRAINS_KB[1])]
+
+    def valid(self) -> bool:
+        return super().valid() and self.batch <= 8
 
     def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
         columns = problem.walk.kept.sizes[-1]
@@ -91,20 +97,35 @@ class CpuColumns(_Cpu):
 
 
 @dataclass(frozen=True)
-class CpuShortRows(CpuColumns):
-    """A row in each lane: the same template, at the price of gathering its vectors."""
+class CpuShortRows(_Cpu):
+    """A row in each lane, at the price of transposing them."""
 
     family = "cpu_short_rows"
+    templates = ("reduce/cpu_short_rows.cl",)
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), 4, GRAINS_KB[0])]
+        lanes = native_lanes(device, dtype)
+        return [(lanes, batch, GRAINS_KB[1]) for batch in dict.fromkeys((4, lanes))]
+
+    def valid(self) -> bool:
+        return super().valid() and self.batch <= self.lanes
 
     def accepts(self, problem: Reduction) -> bool:
-        return problem.along_rows and problem.walk.length <= _LONGEST_SHORT_ROW
+        sizes = problem.walk.reduced.sizes
+        return problem.along_rows and len(sizes) == 1 and sizes[0] <= _LONGEST_SHORT_ROW
+
+    def _geometry(self, problem: Reduction) -> tuple[str, int, int]:
+        return "reduced", ceil_div(problem.walk.results, self.lanes), self.batch
+
+    def family_sizes(self, problem: Reduction) -> dict[str, int]:
+        walk = problem.walk
+        steps = zip(walk.kept.strides, walk.reduced.strides, strict=False)
+        return {"rows_follow": all(0 <= along[-1] <= down[-1] for down, along in steps)}
 
     def tiling(self) -> Tiling:
-        return self._tiling((self.lanes, 1, self.batch), _GATHERING_COST)._replace(max_split=1)
+        cost = 1 + self.lanes / self.batch / 2
+        return self._tiling((self.lanes, 1, self.batch), cost)._replace(max_split=1)
 
 
 @dataclass(frozen=True)
@@ -114,7 +135,10 @@ class CpuRows(_Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), batch, GRAINS_KB[0]) for batch in (4, 8)]
+        return [(native_lanes(device, dtype), batch, GRAINS_KB[1]) for batch in (4, 8)]
+
+    def valid(self) -> bool:
+        return super().valid() and self.batch <= 8
 
     def accepts(self, problem: Reduction) -> bool:
         return problem.along_rows

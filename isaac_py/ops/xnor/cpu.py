@@ -14,6 +14,7 @@ from isaac_py.ops.xnor.problem import Xnor
 
 _LOOKUP_STEP = 896  # signs
 _MAX_LOOKUP_SHARE = 128_000  # signs, whose lookups add up to less than 2**16
+_MAX_TAPS = 49
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,6 @@ class CpuLookup(CpuFamily):
     """Byte shuffles as table lookups, for x86."""
 
     register_pairs: int
-    register_vectors: int
     block_rows: int
     block_cols: int
 
@@ -110,40 +110,43 @@ class CpuLookup(CpuFamily):
         if device.kind != "cpu" or not device.has_avx2 or device.vector_bytes < 32:
             return {}
         return {
-            "register_pairs": (1, 2) if device.vector_bytes > 32 else (1,),
-            "register_vectors": (1, 4),
+            "register_pairs": (device.vector_bytes // 32,),
             "block_rows": (64, 256),
-            "block_cols": (64, 256),
+            "block_cols": (128, 256, 512),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         pairs = device.vector_bytes // 32
-        return [(pairs, 4, 256, 256), (pairs, 4, 64, 256), (1, 1, 256, 64), (1, 1, 64, 64)]
+        return [(pairs, 256, 256), (pairs, 64, 256), (pairs, 64, 128)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return self.block_rows, self.block_cols, _LOOKUP_STEP
 
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        vectors = min(4, self.block_cols // self.device.vector_bytes)
+        return {**super().derived(problem), "register_vectors": vectors, "max_taps": _MAX_TAPS}
+
     def valid(self) -> bool:
         rows, cols, depth = self.tile
-        panel = self.register_vectors * self.device.vector_bytes
-        return (self.register_vectors > 1) == (cols > 64) and 2 * (rows + 16) * cols + (
-            rows + panel + 16
-        ) * depth // 4 < self.device.shared_bytes
+        panels = (rows + 4 * self.device.vector_bytes + 128) * depth // 4
+        return (2 * rows + 4 * _MAX_TAPS + 16) * cols + panels < self.device.shared_bytes
 
     def accepts(self, problem: Xnor) -> bool:
-        return not problem.window
+        whole = problem.extents[-1] <= _MAX_LOOKUP_SHARE and problem.taps <= _MAX_TAPS
+        return whole or not problem.window
 
     def tiling(self) -> Tiling:
         rows, cols, _ = self.tile
-        efficiency = (2 + self.register_vectors / 4) / (1 + 8 / rows + 16 / cols)
+        efficiency = 3 / (1 + 8 / rows + 16 / cols)
         return Tiling(
             (rows, cols, 128), 256.0 * rows * cols, 0.0, 0.5 * rows * cols, "int1", efficiency
         )
 
     def enqueue(self, problem: Xnor, split: int, schedule: Schedule) -> None:
-        super().enqueue(problem, ceil_div(problem.length or 1, _MAX_LOOKUP_SHARE), schedule)
+        shares = ceil_div(problem.extents[-1] or 1, _MAX_LOOKUP_SHARE)
+        super().enqueue(problem, shares, schedule)
 
 
 @dataclass(frozen=True)
