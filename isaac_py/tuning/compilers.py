@@ -19,7 +19,7 @@ from isaac_py.tuning.worker import Worker, WorkerError
 
 _MAX_PROCESSES = 32
 _QUEUED_FOR_EACH = 8
-_NICENESS = 2  # the process that feeds the device comes first
+_NICENESS = 12  # the process that feeds the device comes first
 
 
 @lru_cache(maxsize=64)

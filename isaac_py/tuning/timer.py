@@ -17,7 +17,8 @@ _SEED_BYTES = 4 << 20
 _CACHE_MULTIPLE = 4
 # Short kernels are repeated for about this long, so that the timer's own cost is spread thin.
 _TRIAL_US = {"gpu": 90.0, "cpu": 1500.0}
-_MAX_REPEATS = 6
+# Events in a graph jitter by a microsecond, and each repeat costs the host about 13.
+_MAX_REPEATS = {"gpu": 16, "cpu": 6}
 
 
 class _Arena:
@@ -55,7 +56,7 @@ class Timer:
         effort: int = 1,
     ) -> list[float]:
         """Microseconds a call, for each schedule. `effort` multiplies the number of repeats."""
-        driver = self._driver
+        driver, kind = self._driver, self._driver.device.kind
         inputs = [self._supply(operand, False, case.inputs) for operand in case.inputs]
         outputs = [self._supply(operand, True, case.outputs) for operand in case.outputs]
         needed = max(schedule.scratch_bytes for schedule in schedules)
@@ -73,11 +74,9 @@ class Timer:
             work: Work = partial(
                 run, bind(schedule, driver), [*case.scalars, *scratch, driver.stream]
             )
-            repeats = _TRIAL_US[driver.device.kind] / estimate
+            repeats, most = _TRIAL_US[kind] / estimate, _MAX_REPEATS[kind]
             warm_ups = int(repeats > 0.3 or effort > 1)
-            trials.append(
-                ([work] * warm_ups, [work] * effort * int(min(repeats + 1, _MAX_REPEATS)))
-            )
+            trials.append(([work] * warm_ups, [work] * effort * int(min(repeats + 1, most))))
         if self._overhead_us is None:
             self._overhead_us = float(np.median(driver.time([([], [])] * 9)))
         return [
