@@ -42,12 +42,16 @@ def ranges(page: str) -> dict[str, tuple[float, float]]:
     rows, found = list(_rows(page)), {}
     for label, starts, columns in BARS:
         chosen = [cells for line, cells in rows if line.startswith(tuple(starts))]
-        cells = [each[name] for each in chosen for name in columns if name in each]
+        cells = [each[name] for each in chosen if each.keys() >= set(columns) for name in columns]
         if len(cells) != len(starts) * len(columns):
             raise ValueError(f"the page has {len(cells)} figures for {label!r}")
         ratios = [float(cell.removesuffix("×")) for cell in cells]
         found[label] = min(ratios), max(ratios)
     return found
+
+
+def caption(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys([f"{low:.1f}×", f"{high:.1f}×"]))
 
 
 def draw(page: str, path: Path) -> None:
@@ -58,8 +62,7 @@ def draw(page: str, path: Path) -> None:
         axes = figure.subplots()
         bars = axes.barh(list(found), highs, 0.62, color=LIGHT, label="Best set of shapes")
         axes.barh(list(found), lows, 0.62, color=DARK, label="Worst set of shapes")
-        texts = (dict.fromkeys(f"{each:.1f}×" for each in pair) for pair in found.values())
-        axes.bar_label(bars, [" to ".join(each) for each in texts], padding=4)
+        axes.bar_label(bars, [caption(*each) for each in found.values()], padding=4)
         axes.axvline(1, color="black", linewidth=1, label="The peer")
         axes.set(xlim=(0, 1.2 * max(highs)), xlabel="Speed-up on an H100, geometric mean")
         axes.invert_yaxis()
