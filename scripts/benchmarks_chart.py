@@ -8,13 +8,14 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 SUITES = "`gemm_isaac`", "`gemm_deepbench`", "`gemm_models`", "Random"
+NORMS = "grid", "nd", "wide"
 # Each bar's label, the first cells of its rows, and its columns. Several figures make a range.
 BARS = [
     ("float32 GEMM, against cuBLAS", ["float32"], SUITES),
     ("float16 GEMM, against cuBLAS", ["float16"], SUITES),
     ("float64 GEMM, against cuBLAS", ["float64"], SUITES),
-    ("XNOR GEMM, against cuBLAS int8", ["The `xnor` suite", "60 random shapes"], ["Ratio"]),
-    ("Layer norm, against PyTorch", ["float32 | `grid`", "float32 | `wide`"], ["Ratio"]),
+    ("XNOR GEMM, against cuBLAS", ["The `xnor` suite", "60 random shapes"], ["Ratio"]),
+    ("Layer norm, against PyTorch", [f"float32 | `{x}`" for x in NORMS], ["Ratio"]),
     ("Reductions, against PyTorch and CuPy", ["float32 | `reduce`"], ["Ratio"]),
     (
         "float32 BERT, against stock PyTorch",
@@ -60,13 +61,17 @@ def draw(page: str, path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "isaac", "font.size": 10}):
         figure = Figure((7.6, 3.1), layout="constrained")
         axes = figure.subplots()
-        bars = axes.barh(list(found), highs, 0.62, color=LIGHT, label="Best set of shapes")
-        axes.barh(list(found), lows, 0.62, color=DARK, label="Worst set of shapes")
+        parts = (highs, LIGHT, "Best set of shapes"), (lows, DARK, "Worst set of shapes")
+        bars, _ = (
+            axes.barh(list(found), [x - 1 for x in ends], 0.62, 1, color=colour, label=label)
+            for ends, colour, label in parts
+        )
         axes.bar_label(bars, [caption(*each) for each in found.values()], padding=4)
-        axes.axvline(1, color="black", linewidth=1, label="The peer")
-        axes.set(xlim=(0, 1.2 * max(highs)), xlabel="Speed-up on an H100, geometric mean")
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(xlim=(min(1, *lows), 2.4 * max(highs)), xlabel="Times as fast, on an H100")
         axes.invert_yaxis()
-        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(left=False)
         axes.legend(frameon=False, loc="upper right", reverse=True)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

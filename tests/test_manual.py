@@ -64,7 +64,8 @@ def test_the_api_page_names_everything_public():
 @pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[path]):
-        assert (target := (path.parent / file).resolve() if file else path).exists()
+        target = (path.parent / file).resolve() if file else path
+        assert target.exists()
         titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.M)
         assert anchor in (
             "",
