@@ -120,6 +120,7 @@ def test_shapes_files_as_people_save_them(tmp_path, text):
         (b"m,n,k\n1,2,3\n\n4,,6", "line 4: n is empty"),
         (b"m;n;k\n1.000;2;3", "line 2"),
         (b"m,n,k\n1,024,2,3", "line 2: it has more cells"),
+        (b"m,n,k,layout\n1,2,3,0", "line 2: layout is '0'"),
         (b"1,2,3", "no header"),
         (b"m,n,k\n", "no shapes"),
         ("m,n,k".encode("utf-16"), "not UTF-8"),

@@ -55,9 +55,9 @@ def test_damaged_timings_are_left_out_with_a_warning(damage):
 
 
 def test_an_exponent_is_read_only_where_it_hides_no_digit(tmp_path):
-    (path := tmp_path / "shapes.csv").write_text("m,n,k\n1.6E+01,1.0240e3,2.000e+03")
-    assert shapes_file.read_shapes(path, OP) == [("", "16x1024x2000")]
-    for unclear in ("1.05E+06", "1.65E+01"):
+    (path := tmp_path / "shapes.csv").write_text("m,n,k\n1.6E+01,1.0240e3,2.000e+03\n7e+00,1,1")
+    assert shapes_file.read_shapes(path, OP) == [("", "16x1024x2000"), ("", "7x1x1")]
+    for unclear in ("1.05E+06", "1.65E+01", "3e+03", "16e+01"):
         path.write_text(f"m,n,k\n{unclear},2,3")
         with pytest.raises(ValueError, match="line 2"):
             shapes_file.read_shapes(path, OP)

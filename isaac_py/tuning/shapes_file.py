@@ -19,8 +19,8 @@ def _tidy(cell: str) -> str:
     """Whole numbers lose the decimals that a spreadsheet adds, and an exponent that hides no
     digit. 1.000 and 1.05e+06 are ambiguous, and stay."""
     cell = cell.strip().lower()
-    if match := re.fullmatch(r"([1-9])[.,]([0-9]+)e\+?([0-9]{1,2})", cell):
-        digits, length = match[1] + match[2], int(match[3]) + 1
+    if match := re.fullmatch(r"([1-9])(?:[.,]([0-9]+))?e\+?([0-9]{1,2})", cell):
+        digits, length = match[1] + (match[2] or ""), int(match[3]) + 1
         return digits[:length] if len(digits) >= length >= len(digits.rstrip("0")) else cell
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", cell)
 

@@ -79,7 +79,9 @@ class GemmOp(Op):
 
     def shape_from_row(self, row: Mapping[str, str]) -> str:
         sizes = [row[column] for column in ("batch", "m", "n", "k") if row.get(column)]
-        return "x".join(sizes) + row.get("layout", "")
+        if (layout := row.get("layout", "")) not in ("", *LAYOUTS):  # digits would lengthen K
+            raise ValueError(f"layout is {layout!r}; choose from {', '.join(LAYOUTS)}")
+        return "x".join(sizes) + layout
 
     def sample(self, rng: "np.random.Generator", device: Device, dtype: str, narrow: bool) -> str:
         peak = ceilings(device).peak(dtype)
