@@ -65,8 +65,8 @@ def picks(options: list[str], count: str) -> None:
     shares = {"geomean": "Geometric mean", "p5": "5th percentile", "worst": "Worst"}
     shares |= {"nearest_shape": "Nearest tuned shape", "fixed_kernel": "One kernel for all"}
     header("Op", "dtype", "Shapes", "Kernels", *shares.values())
-    floats = ["--dtype", "float16", "--dtype", "float32"]
-    usual = [["--op", name, *floats * (name != "xnor")] for name in OP_NAMES[::-1]]
+    jobs = ((name, dtype) for name in OP_NAMES[::-1] for dtype in ("float32", "float16", "int1"))
+    usual = [["--op", op, "--dtype", dtype] for op, dtype in jobs if dtype in find_op(op).dtypes]
     for job in [options] if options else usual:
         for each in evaluated(job, count):
             figures = (f"{each[name]:.3f}" if each[name] else "" for name in shares)
