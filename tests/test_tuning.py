@@ -201,6 +201,22 @@ def test_a_worse_fit_keeps_the_previous_predictions(fitted):
     assert hasty.network is fitted.network
 
 
+def test_a_few_untimed_picks_do_not_keep_a_worse_model(fitted):
+    rows, kernels = invented_timings(600), OP.starters(*JOB[1:])[:8]
+    picks = {
+        s: fitted.choose(OP.case(s, JOB.dtype).problem).kernel.name for s in set(rows["shape"])
+    }
+    held_out = sorted(filter(is_held_out, picks))
+    picked = rows["kernel"] == rows["shape"].map(picks)
+    best = rows.groupby("shape")["us"].transform("min")
+    # Most kernels are close, one is far behind, and a few of the new picks were never timed.
+    rows["us"] = best * np.where(picked, 1, np.where(rows["kernel"] == kernels[1].name, 4, 1.03))
+    rows["us"] = rows["us"].mask(picked & rows["shape"].isin(held_out[::25]))
+    with mock.patch("isaac_py.tuning.fit.learn_model", return_value=replace(fitted)):
+        model = fit(JOB, rows, Model(kernels[:1], None, kernels[0]), 600)
+    assert not model.header["kept_previous"]
+
+
 @pytest.mark.parametrize("had_its_chance", [True, False])
 def test_an_untimed_model_is_replaced_only_if_it_had_its_chance(had_its_chance):
     rows, kernel = invented_timings(60), OP.starters(*JOB[1:])[0]

@@ -43,6 +43,14 @@ def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[flo
     return pd.Series(np.where(columns < 0, np.nan, times), table.index)
 
 
+def _charged(times: "pd.Series[float]", table: pd.DataFrame) -> "pd.Series[float]":
+    """Fills in the picks that were not timed. If they are rare, they are near misses, and count as
+    a shape's median. The more common they are, the nearer they count to its slowest."""
+    level = min(0.5 + 0.5 * times.isna().mean() / (1 - _MIN_COVERAGE), 1)
+    limit = _MOST_SLOWDOWN * table.min(axis=1)
+    return times.fillna(table.quantile(level, axis=1).clip(upper=limit))
+
+
 def _finished(
     held_out: pd.DataFrame, rows: pd.DataFrame, kernels: Sequence[Kernel]
 ) -> pd.DataFrame:
@@ -85,30 +93,30 @@ def fit(
     kernels, fallback = learnt.kernels, learnt.fallback
 
     held_out = _finished(held_out, rows, kernels)
-    # A kernel that was too hopeless to time counts as the slowest that was timed, within reason.
-    slowest = held_out.max(axis=1).clip(upper=_MOST_SLOWDOWN * held_out.min(axis=1))
-    own_rows = rows[rows["shape"].isin(held_out.index)]
-    hopeless = own_rows.assign(us=own_rows["shape"].map(slowest).astype(float))
-    held_out = held_out.combine_first(hopeless.pivot(index="shape", columns="kernel", values="us"))
-    single_times = held_out.apply(lambda times: times.fillna(slowest))
+    own_rows = rows[rows["shape"].isin(held_out.index)].assign(tried=1.0)
+    tried = own_rows.pivot(index="shape", columns="kernel", values="tried").loc[held_out.index]
+
+    def times_of(model: Model) -> "pd.Series[float]":
+        return _charged(_picked_times(job, model, held_out), held_out)
+
     # Half of the held-out shapes choose among models, and the other half score the choice.
     judging, scoring = held_out.index[::2], held_out.index[len(held_out) > 1 :: 2]
-    model, picked = learnt, _picked_times(job, learnt, held_out).fillna(slowest)
+    model, picked = learnt, times_of(learnt)
     # On very few timings the network can lose to the plain estimate.
     plain = Model(kernels, None, fallback, "tuned")
-    gains = np.log(picked / (by_plain := _picked_times(job, plain, held_out).fillna(slowest)))
+    gains = np.log(picked / (by_plain := times_of(plain)))
     if gains[judging].mean() > gains[judging].sem():
         model, picked = plain, by_plain
     kept_previous = False
     if incumbent:
-        previous = _picked_times(job, incumbent, held_out)
+        previous = times_of(incumbent) * _picked_times(job, incumbent, tried)  # NaN if not tried
         known = previous[judging].dropna()
         enough = len(known) >= _MIN_COVERAGE * len(judging)
         if not enough or geomean(known) < geomean(picked[known.index]):
             model = Model(incumbent.kernels, incumbent.network, fallback, "tuned")
             picked, kept_previous = previous.fillna(picked), True
     shares = (held_out.min(axis=1) / picked)[scoring]
-    single = single_times.loc[scoring].apply(geomean).min()
+    single = held_out.apply(_charged, args=(held_out,)).loc[scoring].apply(geomean).min()
     gain = float(single / geomean(picked[scoring]))
     score = Score(len(scoring), geomean(shares), float(shares.quantile(0.05)), gain)
     before, overlaps = experience(incumbent) if incumbent else (0, False)
