@@ -10,7 +10,6 @@ from unittest import mock
 
 import isaac_py as isaac
 from isaac_py.backends.opencl import discover
-from isaac_py.core.ceilings import ceilings
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.runtime.cache import bind
@@ -105,9 +104,8 @@ def main(task):
         return plant_faults(device)
     device = replace(device, kind=task, vector_bytes=32 * (task == "cpu"), has_avx2=task == "cpu")
     # With launches free, even these small problems are dealt to several threads.
-    eager = replace(ceilings(device), launch_us=0)
     with (
-        mock.patch("isaac_py.ops.gemm.cpu.ceilings", return_value=eager),
+        mock.patch("isaac_py.ops.gemm.cpu.waking_us", return_value=0),
         mock.patch("isaac_py.runtime.devices._host_device", return_value=device),
     ):
         for op in map(find_op, OP_NAMES):

@@ -31,13 +31,24 @@ DEVICE void transpose_columns(const Args* args, LOCAL Words* panel, i64 col, int
     }
 }
 
+// AVX-512 has any function of three bits in one instruction, which compilers fail to use here.
+#if TERNARY
+Words ternary(Words, Words, Words, int) __asm("llvm.x86.avx512.pternlog.d.512");
+#define XOR(x, y, z) ternary(x, y, z, 0x96)
+#define CARRY(before, between, after) ternary(before, between, after, 0x74)
+#else
+#define XOR(x, y, z) ((x) ^ ((y) ^ (z)))
+#define CARRY(before, between, after) (((before) & ~(between)) | ((between) & ~(after)))
+#endif
+
 // carry_n adds the differences of 2^n words to the lower n binary digits of each bit's count.
 DEVICE Words carry_0(Words* digits, LOCAL const u32* a, LOCAL const Words* b) { return *a ^ *b; }
 {% for digit in range(adders) %}
+{% set plus = "XOR(%s, (Words)a[%d], b[%d * REGISTER_VECTORS])" if digit == 0 else "%s ^ carry_" ~ digit ~ "(digits, a + %d, b + %d * REGISTER_VECTORS)" %}
 DEVICE Words carry_{{ digit + 1 }}(Words* digits, LOCAL const u32* a, LOCAL const Words* b) {
-    const Words before = digits[{{ digit }}], between = before ^ carry_{{ digit }}(digits, a, b);
-    digits[{{ digit }}] = between ^ carry_{{ digit }}(digits, a + {{ 2 ** digit }}, b + {{ 2 ** digit }} * REGISTER_VECTORS);
-    return (before & ~between) | (between & ~digits[{{ digit }}]);
+    const Words before = digits[{{ digit }}], between = {{ plus % ("before", 0, 0) }};
+    digits[{{ digit }}] = {{ plus % ("between", 2 ** digit, 2 ** digit) }};
+    return CARRY(before, between, digits[{{ digit }}]);
 }
 {% endfor %}
 

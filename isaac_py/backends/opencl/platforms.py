@@ -51,6 +51,10 @@ def _configure_cpu_runtimes() -> None:
     """They too read their environment once."""
     # Intel's default is less than a recent CPU's second-level cache.
     os.environ.setdefault("CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE", "1MB")
+    # Equal parts reach many threads sooner than stolen ones, and suit cores that are all alike.
+    alike = platform.system() == "Linux" and not os.path.exists("/sys/devices/cpu_atom")
+    if alike and not CALLER_USES_PYOPENCL:
+        os.environ.setdefault("DPCPP_CPU_SCHEDULE", "static")
     if _cpu_threads() != os.cpu_count():
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(_cpu_threads())))
     else:

@@ -26,7 +26,7 @@ _STREAMED_RUN_BYTES = 16384  # the ends of a run go through the cache
 @dataclass(frozen=True)
 class Cpu(Family[Elementwise]):
     lanes: int
-    grain_kb: int  # the least that is worth a work-group of its own
+    grain_kb: int  # the least that is worth waking threads for
 
     family = "cpu"
     templates = ("elementwise/cpu.cl",)

@@ -12,6 +12,7 @@ from isaac_py.core.dtypes import ITEMSIZE, accumulator
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Signature
 from isaac_py.core.operand import ceil_div, round_up
+from isaac_py.ops.elementwise.fit import waking_us
 from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, runs_dtype
 from isaac_py.ops.gemm.problem import Gemm, result_dtype
 
@@ -23,12 +24,18 @@ _LONG_BLOCK_PRODUCTS, _LONG_BLOCK_LINES = 1 << 27, 1536
 _UNHIDDEN_SHARE = 0.5  # of the time to fetch a value
 _BLOCK_US, _LONGEST_SERIAL_US = 0.1, 100.0
 _BLOCKS_A_UNIT = 16  # of pieces that are taken several to a block
+_STRAGGLING = 0.7  # blocks
 _COMBINING_US = 0.004  # for each element of a result whose K is split
 
 
 def registers_of(device: Device) -> int:
     """AVX2 has 16; AVX-512 and Arm have 32."""
     return 16 if device.vector_bytes == 32 else 32
+
+
+def _register_rows(device: Device) -> int:
+    """Of two vectors each. Wider tiles of fewer rows spill, once their loop is unrolled."""
+    return registers_of(device) * 3 // 8
 
 
 @cache
@@ -73,8 +80,12 @@ class CpuFamily(GemmFamily):
         m, n, k, units = problem.m, problem.n, problem.k or 1, self.device.units
         peaks = ceilings(self.device)
         product_us = 2 * units / peaks.peak(self.rate)
-        value_us = _UNHIDDEN_SHARE * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
-        for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units)]:
+        # Among many threads some are always late, and each gets less from the shared cache.
+        crowding, waking = max(1 - 2 / units, 0), waking_us(self.device)
+        straggling, unhidden = _STRAGGLING * crowding, _UNHIDDEN_SHARE * (1 + crowding)
+        value_us = unhidden * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
+        finer = [*_factorings(2 * units), *_factorings(4 * units)] if straggling else []
+        for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units), *finer]:
             if split > 1 and 2 * split * m * n > (m + n) * k:
                 continue
             k_share = ceil_div(k, split)
@@ -82,9 +93,9 @@ class CpuFamily(GemmFamily):
             blocks = problem.batches * split * ceil_div(m, rows) * ceil_div(n, cols)
             block_us = k_share * (rows * cols * product_us + (rows + cols) * value_us)
             block_us += rows * cols * value_us + _BLOCK_US
-            us = block_us * ceil_div(blocks, units) + peaks.launch_us * (blocks > 1)
+            us = block_us * ceil_div(blocks, units) + (waking + straggling * block_us) * (blocks > 1)
             if split > 1:
-                us += peaks.launch_us + problem.batches * m * n * _COMBINING_US
+                us += waking + problem.batches * m * n * _COMBINING_US
             elif block_us * blocks < min(us, _LONGEST_SERIAL_US):
                 yield block_us * blocks, Deal((rows, cols, _RUN), 1, True)
             yield us, Deal((rows, cols, _RUN), split, False)
@@ -135,12 +146,13 @@ class Cpu(CpuFamily):
             "holds_a": (0, 1),
             "held_kb": (96, 384) if roomy else (8,),
             "tile_k": (128,) if roomy else (16,),
-            "register_rows": (6, 12) if registers_of(device) == 32 else (6,),
+            "register_rows": (_register_rows(device),),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(0, 96, 128, 6), (1, 96, 128, 6), (0, 8, 16, 6)]
+        rows = _register_rows(device)
+        return [(0, 96, 128, rows), (1, 96, 128, rows), (0, 8, 16, rows)]
 
     @cached_property
     def _panel(self) -> tuple[int, int]:
@@ -219,9 +231,10 @@ class CpuStreamed(Cpu):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        held_kb = 768 if device.shared_bytes >= 1 << 20 else 184
-        depth = 128 if dtype == "float64" and held_kb < 256 else 256
-        return [(0, held_kb, depth, 6), (1, held_kb, 128, 6)]
+        # CPUs with AVX-512 have second-level caches of 1 MB or more.
+        held_kb = 768 if device.vector_bytes == 64 and device.shared_bytes >= 1 << 20 else 184
+        depth, rows = 128 if dtype == "float64" and held_kb < 256 else 256, _register_rows(device)
+        return [(0, held_kb, depth, rows), (1, held_kb, 128, rows)]
 
     def accepts(self, problem: Gemm) -> bool:
         # `c` may be the result itself, which the running sums would overwrite.

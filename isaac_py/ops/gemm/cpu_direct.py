@@ -29,7 +29,7 @@ class CpuDirect(CpuFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu" or ITEMSIZE[dtype] < 4 or not runs_dtype(device, dtype):
             return {}
-        return {"held_kb": (24, 248, 768), "register_rows": (4, 6)}
+        return {"held_kb": (248, 768), "register_rows": (4, 6)}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:

@@ -18,7 +18,7 @@ _BATCH = 8  # rows that share a vector of statistics
 _BLOCKS_A_UNIT = 8  # at most: enough to even out the threads' speeds
 _ROW_OVERHEAD = 48  # a row costs as much as this many more elements
 _BLOCK_OVERHEAD_BYTES = 32768
-_BLOCK_ELEMENTS = (1 << 12, 1 << 13, 1 << 14, 1 << 15, 1 << 17)
+_BLOCK_ELEMENTS = (24_000, 48_000, 96_000)
 _WIDEST_NARROW_ROW = 7  # each width is compiled on its own, and wider ones need too many shuffles
 
 
@@ -27,7 +27,7 @@ class Cpu(NormFamily):
     """Batches of rows in vector registers. It takes every problem."""
 
     lanes: int
-    block_elements: int  # the least work that is worth another work-group
+    block_elements: int  # the least work that is worth waking threads for
 
     family = "cpu"
     templates = (CPU, GRADIENTS)
@@ -40,7 +40,7 @@ class Cpu(NormFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(native_lanes(device, dtype), 1 << 15)]
+        return [(native_lanes(device, dtype), _BLOCK_ELEMENTS[1])]
 
     def valid(self) -> bool:
         return near_native(self.lanes, self.device, self.dtype)
@@ -59,7 +59,7 @@ class Cpu(NormFamily):
         work, most = rows * (width + _ROW_OVERHEAD), 2 if problem.backward else _BLOCKS_A_UNIT
         blocks = even_blocks(work, self.block_elements, self.device, most)
         # Sharing a row costs a second launch, so it is left for when most threads would idle.
-        shares = min(units // rows, width // (4 * self.block_elements))
+        shares = min(units // rows, width // self.block_elements * 4) * (width > 4 * self.block_elements)
         if shares > 1:
             layout = {"tile_rows": 1, "shares": shares, "share_width": width // shares // 16 * 16}
             moments = schedule.scratch(rows * shares * _BATCH * MOMENTS_BYTES)
@@ -88,11 +88,11 @@ class CpuNarrow(NormFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        return {"block_elements": _BLOCK_ELEMENTS[:4]} if Cpu.space(device, dtype) else {}
+        return {"block_elements": _BLOCK_ELEMENTS} if Cpu.space(device, dtype) else {}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(1 << 15,)]
+        return [(_BLOCK_ELEMENTS[1],)]
 
     def accepts(self, problem: Norm) -> bool:
         plain = problem.contiguous and not problem.backward and not problem.adds
@@ -105,7 +105,7 @@ class CpuNarrow(NormFamily):
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         rows, lanes = problem.rows, native_lanes(self.device, self.dtype)
         source = self.source(self.templates[0], problem, lanes=lanes, row_width=problem.width)
-        blocks = even_blocks(rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
+        blocks = even_blocks(2 * rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
         tile_rows = round_up(ceil_div(rows, blocks), lanes)
         groups = ceil_div(rows // lanes * lanes, tile_rows)
         self.finish(problem, schedule, source, 1, groups, tile_rows=tile_rows)

@@ -29,7 +29,7 @@ _MERGING_COST = 4  # of a row's lanes, in vectors read
 class _Cpu(ReduceFamily):
     lanes: int
     batch: int  # vectors
-    grain_kb: int  # the least that is worth a work-group of its own
+    grain_kb: int  # the least that is worth waking threads for
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:

@@ -8,6 +8,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div
+from isaac_py.ops.elementwise.fit import waking_us
 from isaac_py.ops.xnor.base import COMBINE, XnorFamily
 from isaac_py.ops.xnor.packing import lanes_of
 from isaac_py.ops.xnor.problem import Xnor
@@ -31,7 +32,7 @@ class CpuFamily(XnorFamily):
     ) -> Launch:
         peaks = ceilings(self.device)
         alone_us = problem.flops / peaks.peak("int1") + problem.nbytes / peaks.bytes_per_us
-        serial = alone_us * self.device.units < peaks.launch_us
+        serial = alone_us * self.device.units < waking_us(self.device)
         return super().launch(problem, pieces, pointers, sizes)._replace(serial=serial)
 
 
@@ -53,35 +54,29 @@ class Cpu(CpuFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu":
             return {}
-        return {
-            "lanes": (lanes_of(device),),
-            "register_rows": (1, 4),
-            "register_vectors": (1, 2),
-            "adders": (0, 1, 4),
-            "block_rows": (32, 128),
-            "block_cols": (32, 256),
-        }
+        return cls.space_of(cls.starters(device, dtype))
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         lanes = lanes_of(device)
         blocks = (32, 32), (128, 32), (32, 256), (128, 256)
-        registers = (4, 1, 1) if lanes == 16 else (1, 1, 4), (4, 2, 0)
+        registers = ((4, 2, 1), (4, 1, 1)) if lanes == 16 else ((1, 1, 4), (4, 2, 0))
         return [(lanes, *each, *block) for each in registers for block in blocks]
 
     @property
     def tile(self) -> tuple[int, int, int]:
         return self.block_rows, self.block_cols, 4096
 
+    def derived(self, problem: Xnor) -> dict[str, int]:
+        ternary = self.device.has_avx2 and self.device.vector_bytes == 64
+        return {**super().derived(problem), "ternary": int(ternary)}
+
     def valid(self) -> bool:
         rows, cols, depth = self.tile
         panel = self.register_vectors * self.lanes
-        sums = self.register_rows * self.register_vectors * (1 + self.adders)
-        return (
-            5 <= sums + 1 <= (13 if self.device.vector_bytes == 32 else 25)
-            and rows * cols >= 1024
-            and 4 * (rows + 2) * cols + (rows + panel) * depth // 8 < self.device.shared_bytes
-        )
+        nbytes = 4 * (rows + 2) * cols + (rows + panel) * depth // 8
+        listed = tuple(self.parameters.values()) in self.starters(self.device, self.dtype)
+        return listed and nbytes < self.device.shared_bytes
 
     def tiling(self) -> Tiling:
         rows, cols, _ = self.tile
