@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from isaac_py.bench.cpu_peers import restart_if_openblas_is_slow
 from isaac_py.bench.runner import OURS, Result, find_benchmark, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
+from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.core.op import log_uniform
 from isaac_py.ops import find_op
@@ -34,6 +35,7 @@ from isaac_py.tuning.shapes_file import read_shapes
 
 
 class Contest(NamedTuple):
+    title: str
     op: str
     dtype: str
     suite: str
@@ -42,12 +44,12 @@ class Contest(NamedTuple):
 
 
 CONTESTS = {
-    "gemm": Contest("gemm", "float32", "gemm_isaac"),
-    "gemm64": Contest("gemm", "float64", "gemm_isaac"),
-    "xnor": Contest("xnor", "int1", "xnor", each_peer=True),
-    "layer_norm": Contest("layer_norm", "float32", "layer_norm"),
-    "reduce": Contest("reduce", "float32", "reduce"),
-    "clblast": Contest("gemm", "float32", "gemm_isaac", "pyopencl"),
+    "gemm": Contest("float32 GEMM", "gemm", "float32", "gemm_isaac"),
+    "layer_norm": Contest("Layer norm", "layer_norm", "float32", "layer_norm"),
+    "reduce": Contest("Reductions", "reduce", "float32", "reduce"),
+    "xnor": Contest("XNOR, packed inputs", "xnor", "int1", "xnor", each_peer=True),
+    "gemm64": Contest("float64 GEMM", "gemm", "float64", "gemm_isaac"),
+    "clblast": Contest("float32 GEMM", "gemm", "float32", "gemm_isaac", "pyopencl"),
 }
 
 
@@ -68,19 +70,19 @@ def random_shapes(op: str, count: int) -> list[str]:
     return shapes
 
 
-def launch_us(device: Device) -> float:
+def launch_us(device: Device, blocks: int) -> float:
     """What the runtime takes to run a kernel that stores one number, and to wait for it."""
     driver = driver_for(device)
     probe = Source("common/probe.cl", Signature(("out",), ("value",)), {})
-    (launch,) = bind(Schedule(1, 0, [Launch(probe, 1, 1, (0,), (6,))]), driver)
+    (launch,) = bind(Schedule(1, 0, [Launch(probe, blocks, 1, (0,), (6,))]), driver)
     memory = driver.allocate(8)
-
-    def run() -> None:
-        launch([memory.pointer, driver.stream])
-        if not device.host_memory:
-            driver.stream.finish()
-
-    return 1e6 * min(timeit.repeat(run, number=100, repeat=10)) / 100
+    code = FunctionWriter("")
+    values = [code.name(each, "value") for each in (memory.pointer, driver.stream)]
+    driver.write_launches(code, [launch], values)
+    if not device.host_memory:
+        code.add(f"{values[-1]}.finish()")
+    run = code.finish()
+    return 1e6 * median(timeit.repeat(run, number=100, repeat=30)) / 100
 
 
 def _foreign_seconds() -> float:
@@ -109,26 +111,40 @@ def undisturbed(measure: Callable[[], Result], patience_s: float) -> Result:
             return result
 
 
-def report(label: str, results: list[Result], each_peer: bool, launch: float) -> list[str]:
-    """Prints a row for each rival, and returns one for each case that the launch alone loses."""
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def _span(values: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{each:.1f}" for each in (min(values), max(values))))
+
+
+def report(contest: Contest, group: str, results: list[Result], launch: float) -> list[list[str]]:
+    """Prints a row for each rival, and returns one for the cases that a launch alone loses."""
     names = list(dict.fromkeys(name for each in results for name in each.call_us if name != OURS))
     lost = []
-    for rivals in [[name] for name in names] if each_peer else [names] * bool(names):
+    for rivals in [[name] for name in names] if contest.each_peer else [names] * bool(names):
         cases = [
             (min(each.call_us[name] for name in rivals), each.call_us[OURS], each.shape)
             for each in results
         ]
-        ratios = [(theirs / ours, shape, theirs > launch) for theirs, ours, shape in cases]
-        winnable = [each for each in ratios if each[2]] or ratios
-        means = (geometric_mean(each[0] for each in some) for some in (ratios, winnable))
-        lowest, where, _ = min(winnable)
-        cells = label, " or ".join(rivals), len(cases), *(f"{mean:.2f}×" for mean in means)
-        print("|", " | ".join(map(str, cells)), f"| {lowest:.2f}× at {where} |", flush=True)
-        lost += [
-            f"| {label} | {shape} | {theirs:.1f} | {launch:.1f} | {ours:.1f} |"
-            for theirs, ours, shape in cases
-            if theirs <= launch
-        ]
+        hopeless = [each for each in cases if each[0] <= launch]
+        others = [each for each in cases if each[0] > launch] or cases
+        whole, rest = (geometric_mean(a / b for a, b, _ in some) for some in (cases, others))
+        lowest, where = min((theirs / ours, shape) for theirs, ours, shape in others)
+        label = [contest.title, " or ".join(rivals)]
+        figures = f"{whole:.2f}×", f"{rest:.2f}×" if hopeless else "the same"
+        row(*label, f"{len(cases)} {group}", *figures, f"{lowest:.2f}× at `{where}`")
+        if hopeless:
+            theirs, ours, shapes = map(list, zip(*hopeless, strict=True))
+            listed = ", ".join(f"`{shape}`" for shape in shapes)
+            lost.append([*label, listed, _span(theirs), f"{launch:.1f}", _span(ours)])
     return lost
 
 
@@ -148,30 +164,31 @@ def main() -> None:
     if device.backend != "opencl":
         parser.error(f"{device.id} is not an OpenCL device; pass --device opencl")
     os.environ["ISAAC_DEVICE"] = device.id
-    launch, lost, records = launch_us(device), [], []
-    print(
-        f"{device.name}, {device.units} units, {device.runtime}; a launch takes {launch:.1f} µs\n"
-    )
-    print("| Shapes | Peer | Cases | Geometric mean | Where the peer outlasts a launch | Lowest |")
-    print("| --- " * 6 + "|")
+    launch, lost, records = launch_us(device, 1), [], []
+    heading("Device", "Runtime", "Units", "Launch of one block, µs", "Of one a unit, µs")
+    shared = launch_us(device, device.units)
+    row(device.name, device.runtime, device.units, f"{launch:.1f}", f"{shared:.1f}")
+    heading("Op", "Peer", "Shapes", "Speed-up", "Where the peer outlasts a launch", "Lowest there")
     for name in arguments.contests or (CONTESTS if device.kind == "cpu" else ["clblast"]):
         contest = CONTESTS[name]
         op, bench = find_op(contest.op), open_workbench(device, contest.library)
         benchmark = find_benchmark(op)
         suite = [shape for _, shape in read_shapes(benchmark.suites()[contest.suite], op)]
         suite = suite[:: arguments.every if len(suite) > 20 else 1]
-        for group, shapes in ("suite", suite), ("random", random_shapes(op.name, arguments.random)):
+        drawn = random_shapes(op.name, arguments.random)
+        for group, shapes in (f"of `{contest.suite}`", suite), ("random", drawn):
             runs = (
                 partial(run_benchmark, benchmark, bench, each, contest.dtype) for each in shapes
             )
             results = [undisturbed(run, arguments.patience) for run in runs]
-            lost += report(f"{name}, {group}", results, contest.each_peer, launch)
+            lost += report(contest, group, results, launch)
             records += [{"contest": name, "group": group, **asdict(each)} for each in results]
             if arguments.json:
                 arguments.json.write_text(json.dumps(records))
     if lost:
-        print("\n| Shapes | Shape | Peer's call, µs | Launch, µs | Our call, µs |")
-        print("| --- " * 5 + "|", *lost, sep="\n")
+        heading("Op", "Peer", "Ends within a launch on", "Peer, µs", "Launch, µs", "Ours, µs")
+    for cells in lost:
+        row(*cells)
 
 
 if __name__ == "__main__":

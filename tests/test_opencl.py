@@ -12,9 +12,11 @@ from isaac_py.backends import host_memory
 from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
+from isaac_py.core.operand import ceil_div
 from isaac_py.core.paths import SHIPPED_MODELS
 from isaac_py.ops import find_op
 from isaac_py.ops.gemm.cpu import CpuStreamed
+from isaac_py.ops.gemm.cpu_direct import CpuDirect
 from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.ops.layer_norm.reference import expected_forward
@@ -81,6 +83,19 @@ def test_large_products_fill_every_thread_and_small_ones_take_one(threads, shape
     blocks = large[0].launches[0].blocks
     assert blocks / (blocks + -blocks % threads) > 0.85
     assert [launch.blocks for launch in small[0].launches] == [1]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7, 16, 96])
+def test_what_a_direct_product_packs_fits_its_memory(threads):
+    device, rng = replace(XEON, units=threads), np.random.default_rng(threads)
+    kernel, panel = CpuDirect(device, "float32", 248, 6), 64
+    for _ in range(400):
+        case = OP.case(OP.sample(rng, device, "float32", False), "float32")
+        for schedule in tasks.schedules(case, kernel):
+            launch = schedule.launches[0]
+            sizes = dict(zip(launch.source.signature.sizes, launch.sizes, strict=True))
+            panels = ceil_div(ceil_div(sizes["n"], panel), sizes["tiles_n"])
+            assert 4 * panels * panel * sizes["k_share"] <= 248 << 10
 
 
 @needs_cpu

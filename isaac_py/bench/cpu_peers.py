@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -35,3 +37,22 @@ def _match_threads(threads: int, modules_loaded: int) -> None:
     ThreadpoolController().limit(limits=threads)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(threads)
+
+
+def torch_int8_product(tensor: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    """PyTorch's quickest `a @ b.T` of int8 arrays, which `tensor` wraps."""
+    import torch
+
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return lambda a, b: torch._int_mm(tensor(a), tensor(b).T)
+    # Elsewhere that is a plain loop. The quantised layer has kernels, for unsigned inputs.
+    layer, packed = torch.ops.onednn, {}
+    scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+
+    def run(a: Any, b: Any) -> Any:
+        if id(b) not in packed:
+            packed[id(b)] = layer.qlinear_prepack(tensor(b), list(a.shape))
+        operands = tensor(a).view(torch.uint8), 1.0, 0, packed[id(b)], scale, zero, None
+        return layer.qlinear_pointwise(*operands, 1.0, 0, torch.float32, "none", [], "")
+
+    return run

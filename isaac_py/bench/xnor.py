@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isaac_py.bench.cpu_peers import torch_int8_product
 from isaac_py.bench.runner import OURS, Benchmark
 from isaac_py.bench.workbench import Workbench
 from isaac_py.core.op import Case
@@ -48,10 +49,10 @@ def _peers(problem: Xnor, bench: Workbench) -> dict[str, Peer]:
             "float16" if cuda else "float32",
             lambda x, w: conv(tensor(x).permute(0, 3, 1, 2), tensor(w).permute(0, 3, 1, 2)),
         )
-    elif cuda or torch.backends.cpu.get_cpu_capability() == "AVX512":
-        # Without AVX-512, PyTorch's int8 product is a plain loop, and no contest.
-        product = Peer("int8", lambda a, b: torch._int_mm(tensor(a), tensor(b).T))
-        found["cuBLAS int8" if cuda else "PyTorch int8"] = product
+    elif cuda:
+        found["cuBLAS int8"] = Peer("int8", lambda a, b: torch._int_mm(a, b.T))
+    elif bench.device.has_avx2:
+        found["PyTorch int8"] = Peer("int8", torch_int8_product(tensor))
     return found
 
 

@@ -96,7 +96,7 @@ KERNEL(1, 1) {
     SHARED ACC own_totals[IN_RESULT ? 1 : TOTALS];
     BEGIN_KERNEL();
     int rows, cols;
-    const Place place = place_of(args, BLOCK_ID, 4, REGISTER_ROWS, PANEL, &rows, &cols);
+    const Place place = place_of(args, BLOCK_ID, 1, REGISTER_ROWS, PANEL, &rows, &cols);
     const Side a = {&ELEMENT(INPUT, a, place, place.row, 0), args->a_row, args->a_col, rows, A_K_MAJOR};
     const Side b = {&ELEMENT(INPUT, b, place, 0, place.col), args->b_col, args->b_row, cols, B_K_MAJOR};
     const Side held = HOLDS_A ? a : b, streamed = HOLDS_A ? b : a;

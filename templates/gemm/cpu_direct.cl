@@ -1,8 +1,8 @@
 // float32 and float64 GEMM for CPUs that packs only B. It wins small products, batches of them,
 // and those with few columns or a short K, where packing A would cost as much as using it.
 //
-// A work-item holds all of K for its columns of B. A is read where it lies, in any strides, a
-// value at a time, so each register tile is summed in one go and written once.
+// A work-item holds its whole share of K for its columns of B. A is read where it lies, in any
+// strides, a value at a time, so each register tile is summed in one go and written once.
 {% include "gemm/epilogue.h" %}
 #define SUMS_SPACE
 {% include "gemm/cpu_vectors.h" %}
@@ -61,7 +61,7 @@ KERNEL(1, 1) {
     const bool plain = !args->partial_pitch && !is_fused(args) && args->alpha == 1 && args->out_col == 1;
     EACH_PIECE {
         int rows, cols;
-        const Place place = place_of(args, piece, 1 << 10, REGISTER_ROWS, PANEL, &rows, &cols);
+        const Place place = place_of(args, piece, 1, REGISTER_ROWS, PANEL, &rows, &cols);
         const int depth = place.k_end - place.k_begin;
         pack_b(panels, &ELEMENT(INPUT, b, place, place.k_begin, place.col), args->b_col, args->b_row, cols, depth);
         GLOBAL const INPUT* a = &ELEMENT(INPUT, a, place, place.row, place.k_begin);

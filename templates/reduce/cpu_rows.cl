@@ -7,6 +7,8 @@
 {% include "reduce/cpu_prefetch.h" %}
 {% from "reduce/fields.j2" import fields_of %}
 
+#define LONG_ROW 32768
+
 KERNEL(1, 1) {
     BEGIN_KERNEL();
     const Args within = unbounded(args);
@@ -21,6 +23,16 @@ KERNEL(1, 1) {
             const Index count = MIN(end - first, ROW_LENGTH - skipped);
             Value v[BATCH];
             i64 i = 0;
+{% if not reduction.startswith("arg") %}
+            // Several streams draw more from memory than one. Being an odd number of vectors
+            // apart, they fall in different sets of the cache.
+            const i64 part = count < LONG_ROW ? 0 : ((count / (BATCH * LANES) - 1) | 1) * LANES;
+            for (; i < part; i += LANES) {
+                UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(&within, stepped(args, at, i + j * part));
+                absorb(&run, v, SPLAT(INDEX, BATCH), SPLAT(INDEX, 0), 0);
+            }
+            i *= BATCH;
+{% endif %}
             for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
                 if (BATCH <= 4) prefetch_values(args, at, i, BATCH * LANES);  // a longer batch needs no help
                 UNROLLED for (int j = 0; j < BATCH; ++j) v[j] = value_at(&within, stepped(args, at, i + j * LANES));

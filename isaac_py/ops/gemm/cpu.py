@@ -25,6 +25,7 @@ _UNHIDDEN_SHARE = 0.5  # of the time to fetch a value
 _BLOCK_US, _LONGEST_SERIAL_US = 0.1, 100.0
 _BLOCKS_A_UNIT = 16  # of pieces that are taken several to a block
 _STRAGGLING = 0.7  # blocks
+_SEAM_US = 0.25  # for each row in which two threads prefetch one another's cache lines
 _COMBINING_US = 0.004  # for each element of a result whose K is split
 
 
@@ -75,6 +76,18 @@ class CpuFamily(GemmFamily):
     def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
         """The largest block that cuts each side of the result into a multiple of its parts."""
 
+    def sweeps(self, k_share: int) -> int:
+        """How often a block goes down the result, a few whole rows of its own at a time."""
+        return 0
+
+    def least_split(self, problem: Gemm) -> int:
+        return 1
+
+    def most_split(self, problem: Gemm) -> int:
+        """A finer one would not be granted, and its tile would then not fit its share."""
+        sums = problem.batches * problem.m * round_up(problem.n, 4)
+        return max(int(problem.nbytes) // (2 * sums * ITEMSIZE[accumulator(self.dtype)]), 1)
+
     def _ways(self, problem: Gemm) -> Iterator[tuple[float, Deal]]:
         """Each with the microseconds that it should take."""
         m, n, k, units = problem.m, problem.n, problem.k or 1, self.device.units
@@ -85,15 +98,21 @@ class CpuFamily(GemmFamily):
         straggling, unhidden = _STRAGGLING * crowding, _UNHIDDEN_SHARE * (1 + crowding)
         value_us = unhidden * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
         finer = [*_factorings(2 * units), *_factorings(4 * units)] if straggling else []
+        least, most = self.least_split(problem), self.most_split(problem)
         for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units), *finer]:
-            if split > 1 and 2 * split * m * n > (m + n) * k:
+            split = round_up(least, split)
+            if split > most:
                 continue
             k_share = ceil_div(k, split)
             rows, cols = self.fitted(problem, parts_m, parts_n, k_share)
             blocks = problem.batches * split * ceil_div(m, rows) * ceil_div(n, cols)
             block_us = k_share * (rows * cols * product_us + (rows + cols) * value_us)
             block_us += rows * cols * value_us + _BLOCK_US
-            us = block_us * ceil_div(blocks, units) + (waking + straggling * block_us) * (blocks > 1)
+            if parts_n > 1:
+                block_us += rows * self.sweeps(k_share) * _SEAM_US
+            us = block_us * ceil_div(blocks, units) + (waking + straggling * block_us) * (
+                blocks > 1
+            )
             if split > 1:
                 us += waking + problem.batches * m * n * _COMBINING_US
             elif block_us * blocks < min(us, _LONGEST_SERIAL_US):
@@ -193,6 +212,9 @@ class Cpu(CpuFamily):
         passes = (1 + self.holds_a / 2) * (1 if self.in_result else 2)
         finish_bytes = passes * rows * cols * ITEMSIZE[accumulator(self.dtype)]
         return Tiling((1, rows, cols, 4), 8.0 * rows * cols, 0, finish_bytes, self.rate, efficiency)
+
+    def sweeps(self, k_share: int) -> int:
+        return 0 if self.holds_a else ceil_div(k_share, self.tile_k) if self.in_result else 1
 
     def _step(self, k_share: int) -> int:
         """Steps of K are equally deep, since a short one would cost as much to add up."""

@@ -7,12 +7,13 @@ from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
-from isaac_py.core.operand import round_up
+from isaac_py.core.operand import ceil_div, round_up
 from isaac_py.ops.gemm.base import COMBINE, runs_dtype
 from isaac_py.ops.gemm.cpu import CpuFamily, even_part, registers_of
 from isaac_py.ops.gemm.problem import Gemm
 
 _DEEPEST = 4096  # one running sum takes all of K, and would lose accuracy past this
+_SHALLOWEST_SHARE = 512
 _LONG_BLOCK_PRODUCTS = 1 << 25
 _CACHED_RESULT_BYTES = 256 << 10
 
@@ -47,8 +48,17 @@ class CpuDirect(CpuFamily):
     def _held(self) -> int:
         return (self.held_kb << 10) // ITEMSIZE[self.dtype]
 
+    def least_split(self, problem: Gemm) -> int:
+        """A K too deep to hold is cut into shares of which all the columns fit, if they are few."""
+        panel = self.tile[1]
+        deepest = min(self._held // panel // 8 * 8, _DEEPEST)
+        if problem.k <= deepest:
+            return 1
+        whole_rows = self._held // round_up(problem.n, panel) // 8 * 8
+        return ceil_div(problem.k, min(max(whole_rows, _SHALLOWEST_SHARE), deepest))
+
     def accepts(self, problem: Gemm) -> bool:
-        return problem.k <= min(self._held // self.tile[1] // 8 * 8, _DEEPEST)
+        return self.least_split(problem) <= self.most_split(problem)
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         vectors = self.tile[1] // self.lanes
@@ -58,6 +68,9 @@ class CpuDirect(CpuFamily):
         rows, cols = self.register_rows, self.lanes
         finish_bytes = rows * cols * ITEMSIZE[self.dtype]
         return Tiling((1, 2 * rows, cols, 1), 4.0 * rows * cols, 0, finish_bytes, self.rate, 0.85)
+
+    def sweeps(self, k_share: int) -> int:
+        return 1
 
     def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
         cols = even_part(problem.n, self.tile[1], parts_n, self._held // round_up(k_share, 8))

@@ -59,7 +59,9 @@ class Cpu(NormFamily):
         work, most = rows * (width + _ROW_OVERHEAD), 2 if problem.backward else _BLOCKS_A_UNIT
         blocks = even_blocks(work, self.block_elements, self.device, most)
         # Sharing a row costs a second launch, so it is left for when most threads would idle.
-        shares = min(units // rows, width // self.block_elements * 4) * (width > 4 * self.block_elements)
+        shares = min(units // rows, width // self.block_elements * 4) * (
+            width > 4 * self.block_elements
+        )
         if shares > 1:
             layout = {"tile_rows": 1, "shares": shares, "share_width": width // shares // 16 * 16}
             moments = schedule.scratch(rows * shares * _BATCH * MOMENTS_BYTES)
@@ -105,7 +107,9 @@ class CpuNarrow(NormFamily):
     def enqueue(self, problem: Norm, split: int, schedule: Schedule) -> None:
         rows, lanes = problem.rows, native_lanes(self.device, self.dtype)
         source = self.source(self.templates[0], problem, lanes=lanes, row_width=problem.width)
-        blocks = even_blocks(2 * rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT)
+        blocks = even_blocks(
+            2 * rows * problem.width, self.block_elements, self.device, _BLOCKS_A_UNIT
+        )
         tile_rows = round_up(ceil_div(rows, blocks), lanes)
         groups = ceil_div(rows // lanes * lanes, tile_rows)
         self.finish(problem, schedule, source, 1, groups, tile_rows=tile_rows)
