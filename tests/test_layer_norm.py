@@ -140,8 +140,8 @@ def test_blocks_take_many_rows_backward(kernels):
 @pytest.mark.parametrize("suffix", ["", "-residual", "-backward"])
 def test_a_cpu_shares_wide_rows_between_threads(suffix):
     device = next(each for each in devices_for_kernels() if each.kind == "cpu")
-    kernel = OP.kernel("cpu lanes=16 block_elements=8192", device, "float32")
-    assert launches_if_right(kernel, f"2x100003{suffix}", 8)[0].blocks == 6
+    kernel = OP.kernel("cpu lanes=8 block_elements=24000", device, "float32")
+    assert launches_if_right(kernel, f"2x100003{suffix}", 8)[0].blocks == 8
 
 
 @pytest.mark.parametrize("device", [H100, *devices_for_kernels()], ids=label)

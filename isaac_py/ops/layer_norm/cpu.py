@@ -59,9 +59,8 @@ class Cpu(NormFamily):
         work, most = rows * (width + _ROW_OVERHEAD), 2 if problem.backward else _BLOCKS_A_UNIT
         blocks = even_blocks(work, self.block_elements, self.device, most)
         # Sharing a row costs a second launch, so it is left for when most threads would idle.
-        shares = min(units // rows, width // self.block_elements * 4) * (
-            width > 4 * self.block_elements
-        )
+        halves = 2 * width // self.block_elements
+        shares = min(units // rows, halves) if halves >= 4 else 1
         if shares > 1:
             layout = {"tile_rows": 1, "shares": shares, "share_width": width // shares // 16 * 16}
             moments = schedule.scratch(rows * shares * _BATCH * MOMENTS_BYTES)
