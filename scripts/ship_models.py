@@ -53,7 +53,7 @@ def refit(name: str, pattern: str) -> None:
         if incumbent and "versions" in incumbent.header:  # those that made the timings
             model.header["versions"] = incumbent.header["versions"]
         model.save(path)
-        print(job, len(model.kernels), "kernels", model.header["score"])
+        print(job, "kept" if model.header["kept_previous"] else "new", model.header["score"])
 
 
 if __name__ == "__main__":

@@ -214,7 +214,7 @@ def test_a_few_untimed_picks_do_not_keep_a_worse_model(fitted):
     rows["us"] = rows["us"].mask(picked & rows["shape"].isin(held_out[::25]))
     with mock.patch("isaac_py.tuning.fit.learn_model", return_value=replace(fitted)):
         model = fit(JOB, rows, Model(kernels[:1], None, kernels[0]), 600)
-    assert not model.header["kept_previous"]
+    assert model.network is fitted.network
 
 
 @pytest.mark.parametrize("had_its_chance", [True, False])

@@ -44,9 +44,9 @@ def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[flo
 
 
 def _charged(times: "pd.Series[float]", table: pd.DataFrame) -> "pd.Series[float]":
-    """Fills in the picks that were not timed. If they are rare, they are near misses, and count as
-    a shape's median. The more common they are, the nearer they count to its slowest."""
-    level = min(0.5 + 0.5 * times.isna().mean() / (1 - _MIN_COVERAGE), 1)
+    """Fills in the picks that were not timed. If they are rare, they are near misses, and count
+    among a shape's faster kernels. The more common they are, the nearer to its slowest."""
+    level = min(times.isna().mean() / (1 - _MIN_COVERAGE), 1)
     limit = _MOST_SLOWDOWN * table.min(axis=1)
     return times.fillna(table.quantile(level, axis=1).clip(upper=limit))
 
