@@ -209,8 +209,9 @@ def test_a_few_untimed_picks_do_not_keep_a_worse_model(fitted):
     held_out = sorted(filter(is_held_out, picks))
     picked = rows["kernel"] == rows["shape"].map(picks)
     best = rows.groupby("shape")["us"].transform("min")
+    behind = rows.index.isin(rows[~picked].groupby("shape").tail(1).index)
     # Most kernels are close, one is far behind, and a few of the new picks were never timed.
-    rows["us"] = best * np.where(picked, 1, np.where(rows["kernel"] == kernels[1].name, 4, 1.03))
+    rows["us"] = best * np.where(picked, 1, np.where(behind, 4, 1.03))
     rows["us"] = rows["us"].mask(picked & rows["shape"].isin(held_out[::25]))
     with mock.patch("isaac_py.tuning.fit.learn_model", return_value=replace(fitted)):
         model = fit(JOB, rows, Model(kernels[:1], None, kernels[0]), 600)
