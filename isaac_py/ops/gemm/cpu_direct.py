@@ -67,7 +67,7 @@ class CpuDirect(CpuFamily):
     def tiling(self) -> Tiling:
         rows, cols = self.register_rows, self.lanes
         finish_bytes = rows * cols * ITEMSIZE[self.dtype]
-        return Tiling((1, 2 * rows, cols, 1), 4.0 * rows * cols, 0, finish_bytes, self.rate, 0.85)
+        return Tiling((1, 2 * rows, cols, 1), 4.0 * rows * cols, 0, finish_bytes, self.rate, 0.72)
 
     def sweeps(self, k_share: int) -> int:
         return 1

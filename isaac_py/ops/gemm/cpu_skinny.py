@@ -28,7 +28,7 @@ class CpuSkinny(CpuFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(rows, swap) for rows in (1, 12) for swap in (0, 1)]
+        return [(rows, swap) for rows in (1, 4, 12) for swap in (0, 1)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -50,14 +50,14 @@ class CpuSkinny(CpuFamily):
 
     def tiling(self) -> Tiling:
         # Blocks fit the problem, so the estimate counts smaller pieces.
-        rows, cols, depth, size = min(self.tile_m, 4), 2 * self.lanes, 4, ITEMSIZE[self.dtype]
+        rows, cols, depth, size = min(self.tile_m, 6), 2 * self.lanes, 4, ITEMSIZE[self.dtype]
         return Tiling(
             tile=(1, cols, rows, depth) if self.swap else (1, rows, cols, depth),
             step_flops=2.0 * rows * cols * depth,
             step_bytes=(rows + cols) * size * depth / 2,
             finish_bytes=(2 + self.swap) * rows * cols * size,
             rate=self.rate,
-            efficiency=0.65,
+            efficiency=0.7 if rows > 4 else 0.65,
         )
 
     def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:

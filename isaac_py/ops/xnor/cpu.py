@@ -1,7 +1,8 @@
 """XNOR families for OpenCL on CPUs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
@@ -16,6 +17,7 @@ from isaac_py.ops.xnor.problem import Xnor
 _LOOKUP_STEP = 896  # signs
 _MAX_LOOKUP_SHARE = 128_000  # signs, whose lookups add up to less than 2**16
 _MAX_TAPS = 49
+_SHORT_BLOCK_ROWS = 64  # for when longer blocks would leave threads idle
 
 
 @dataclass(frozen=True)
@@ -106,14 +108,14 @@ class CpuLookup(CpuFamily):
             return {}
         return {
             "register_pairs": (device.vector_bytes // 32,),
-            "block_rows": (64, 256),
+            "block_rows": (_SHORT_BLOCK_ROWS, 256),
             "block_cols": (128, 256, 512),
         }
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
         pairs = device.vector_bytes // 32
-        return [(pairs, 256, 256), (pairs, 64, 256), (pairs, 64, 128)]
+        return [(pairs, 256, 256), (pairs, _SHORT_BLOCK_ROWS, 256)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -133,15 +135,23 @@ class CpuLookup(CpuFamily):
         return whole or not problem.window
 
     def tiling(self) -> Tiling:
-        rows, cols, _ = self.tile
-        efficiency = 3 / (1 + 8 / rows + 16 / cols)
+        # Blocks stop at the edges of the problem, so the estimate counts smaller pieces: those
+        # that cost as much as preparing the other operand.
+        rows, cols = 24, 2 * self.device.vector_bytes
+        efficiency = 2.4 / (1 + 8 / self.block_rows + 16 / self.block_cols)
         return Tiling(
             (rows, cols, 128), 256.0 * rows * cols, 0.0, 0.5 * rows * cols, "int1", efficiency
         )
 
+    @cached_property
+    def _shorter(self) -> "CpuLookup":
+        return replace(self, block_rows=_SHORT_BLOCK_ROWS)
+
     def enqueue(self, problem: Xnor, split: int, schedule: Schedule) -> None:
-        shares = ceil_div(problem.extents[-1] or 1, _MAX_LOOKUP_SHARE)
-        super().enqueue(problem, shares, schedule)
+        shares, units = ceil_div(problem.extents[-1] or 1, _MAX_LOOKUP_SHARE), self.device.units
+        whole_tiles = max(problem.m / self.block_rows, 1) * max(problem.n / self.block_cols, 1)
+        too_few = whole_tiles * shares < 2 * (units - 1)
+        XnorFamily.enqueue(self._shorter if too_few else self, problem, shares, schedule)
 
 
 @dataclass(frozen=True)
@@ -163,7 +173,7 @@ class CpuSkinny(CpuFamily):
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(1, 1, 512), (4, 4, 512), (4, 16, 32), (4, 256, 32), (8, 256, 32)]
+        return [(1, 1, 512), (4, 16, 32), (4, 4, 512), (4, 256, 32), (8, 256, 32)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -178,4 +188,7 @@ class CpuSkinny(CpuFamily):
     def tiling(self) -> Tiling:
         # Blocks stop at the edges of the problem, so the estimate counts register tiles.
         rows, cols = self.register_rows, 8 // self.register_rows
-        return Tiling((rows, cols, 256), 512.0 * rows * cols, 0.0, 2.0 * rows * cols, "int1", 0.5)
+        efficiency = 0.58 + rows / 200 if rows > 1 else 0.29
+        return Tiling(
+            (rows, cols, 256), 512.0 * rows * cols, 0.0, 2.0 * rows * cols, "int1", efficiency
+        )
