@@ -47,4 +47,5 @@ nearest:
 # Folders of models/ that were tuned on a CPU. A CPU's name says little, so its whole key must match.
 # They stand in for others with the same vectors and about as many threads. The rest are better
 # served by the estimates, since kernels fit their blocks to the threads.
-cpus: {}
+cpus:
+  zen2: {key: opencl-amd-epyc-intel-opencl-256bit-x2, vector_bytes: 32, threads: [2, 3, 4]}

@@ -204,12 +204,12 @@ class Cpu(CpuFamily):
         return {"in_result": self.in_result, **registers, **memory}
 
     def tiling(self) -> Tiling:
-        # Blocks fit the problem, so the estimate counts pairs of register tiles. That also charges
-        # for packing an operand that is hardly reused.
+        # Blocks fit the problem, so the estimate counts register tiles: in pairs, to charge for
+        # packing a held B that is hardly reused.
         rows, cols = self._panel
-        rows, cols = (rows, 2 * cols) if self.holds_a else (2 * rows, cols)
-        efficiency = (0.9 + 0.04 * self.holds_a) * (1 if self.in_result else 0.9)
-        passes = (1 + self.holds_a / 2) * (1 if self.in_result else 2)
+        rows *= 2 - self.holds_a
+        efficiency = (0.9 + 0.03 * self.holds_a) * (1 if self.in_result else 0.98)
+        passes = (1.3 + self.holds_a) * (1 if self.in_result else 2)
         finish_bytes = passes * rows * cols * ITEMSIZE[accumulator(self.dtype)]
         return Tiling((1, rows, cols, 4), 8.0 * rows * cols, 0, finish_bytes, self.rate, efficiency)
 

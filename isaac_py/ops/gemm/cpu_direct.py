@@ -65,9 +65,9 @@ class CpuDirect(CpuFamily):
         return {"lanes": self.lanes, "register_vectors": vectors, "held": self._held}
 
     def tiling(self) -> Tiling:
-        rows, cols = self.register_rows, self.lanes
+        rows, cols = 2 * self.register_rows, 2 * self.lanes
         finish_bytes = rows * cols * ITEMSIZE[self.dtype]
-        return Tiling((1, 2 * rows, cols, 1), 4.0 * rows * cols, 0, finish_bytes, self.rate, 0.72)
+        return Tiling((1, rows, cols, 1), 2.0 * rows * cols, 0, finish_bytes, self.rate, 0.84)
 
     def sweeps(self, k_share: int) -> int:
         return 1

@@ -11,6 +11,8 @@ from isaac_py.ops.gemm.base import COMBINE, runs_dtype
 from isaac_py.ops.gemm.cpu import CpuFamily, even_part
 from isaac_py.ops.gemm.problem import Gemm
 
+_EFFICIENCY = {1: 0.25, 2: 0.38, 4: 0.49, 12: 0.57}  # by the rows that share each load of B
+
 
 @dataclass(frozen=True)
 class CpuSkinny(CpuFamily):
@@ -24,11 +26,11 @@ class CpuSkinny(CpuFamily):
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         if device.kind != "cpu" or not runs_dtype(device, dtype):
             return {}
-        return {"tile_m": (1, 2, 4, 12), "swap": (0, 1)}
+        return {"tile_m": tuple(_EFFICIENCY), "swap": (0, 1)}
 
     @classmethod
     def starters(cls, device: Device, dtype: str) -> Sequence[Sequence[int]]:
-        return [(rows, swap) for rows in (1, 4, 12) for swap in (0, 1)]
+        return [(rows, swap) for rows in _EFFICIENCY for swap in (0, 1)]
 
     @property
     def tile(self) -> tuple[int, int, int]:
@@ -50,14 +52,14 @@ class CpuSkinny(CpuFamily):
 
     def tiling(self) -> Tiling:
         # Blocks fit the problem, so the estimate counts smaller pieces.
-        rows, cols, depth, size = min(self.tile_m, 6), 2 * self.lanes, 4, ITEMSIZE[self.dtype]
+        rows, cols, depth = min(self.tile_m, 4), 2 * self.lanes, 6
         return Tiling(
             tile=(1, cols, rows, depth) if self.swap else (1, rows, cols, depth),
             step_flops=2.0 * rows * cols * depth,
-            step_bytes=(rows + cols) * size * depth / 2,
-            finish_bytes=(2 + self.swap) * rows * cols * size,
+            step_bytes=0.75 * cols * depth * ITEMSIZE[self.dtype],
+            finish_bytes=5 * (1 + self.swap) * rows * cols * ITEMSIZE[accumulator(self.dtype)],
             rate=self.rate,
-            efficiency=0.7 if rows > 4 else 0.65,
+            efficiency=_EFFICIENCY[self.tile_m],
         )
 
     def fitted(self, problem: Gemm, parts_m: int, parts_n: int, k_share: int) -> tuple[int, int]:
