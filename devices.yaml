@@ -45,7 +45,8 @@ nearest:
   cuda-gpu: [h100]
 
 # Folders of models/ that were tuned on a CPU. A CPU's name says little, so its whole key must match.
-# They stand in for others with the same vectors and about as many threads. The rest are better
-# served by the estimates, since kernels fit their blocks to the threads.
+# They stand in for others with the same vectors and from so many to so many threads. Further
+# afield they pick no better than the estimates.
 cpus:
-  zen2: {key: opencl-amd-epyc-intel-opencl-256bit-x2, vector_bytes: 32, threads: [2, 3, 4]}
+  zen2: {key: opencl-amd-epyc-intel-opencl-256bit-x2, vector_bytes: 32, threads: [1, 4]}
+  xeon: {key: opencl-intel-xeon-processor-intel-opencl-512bit-x16, vector_bytes: 64, threads: [8, 32]}

@@ -13,8 +13,7 @@ from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
 from isaac_py.core.operand import ceil_div
-from isaac_py.core.paths import SHIPPED_MODELS
-from isaac_py.ops import find_op
+from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.ops.gemm.cpu import CpuStreamed
 from isaac_py.ops.gemm.cpu_direct import CpuDirect
 from isaac_py.ops.gemm.op import OP
@@ -24,7 +23,6 @@ from isaac_py.ops.xnor.op import OP as XNOR
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.devices import survey
 from isaac_py.tuning import tasks
-from isaac_py.tuning.store import read_timings
 from tests.support import check, families, forcing, needs_cpu, python, random, working_devices
 
 XEON = Device("opencl", 0, "Unlisted", "cpu", 16, 256 << 10, 32 << 20, vector_bytes=64)
@@ -212,23 +210,28 @@ def test_a_pyopencl_result_comes_from_the_first_arrays_allocator():
 @needs_cpu
 @pytest.mark.parametrize("op", ["gemm", "xnor", "layer_norm", "reduce", "elementwise"])
 def test_vectors_of_other_cpus_give_right_answers(op):
-    """Arm's 16 bytes and AVX-512's 64, which this CPU's compiler splits or joins."""
+    """Arm's 16 bytes and AVX-512's 64, which this CPU's compiler splits or joins. PoCL cannot pass
+    a vector wider than its CPU's to an intrinsic."""
     op = find_op(op)
-    for vector_bytes in 16, 64:
+    for vector_bytes in (16,) if CPUS[0] in POCL else (16, 64):
         device = replace(CPUS[0], vector_bytes=vector_bytes, has_avx2=False)
         job = tasks.Job(op, device, "float32" if "float32" in op.dtypes else op.dtypes[0])
         for kernel in {each.family: each for each in op.starters(*job[1:])}.values():
             assert tasks.verify(job, kernel.name, narrow=True) is None, kernel.name
 
 
-SHIPPED = [
-    path for name in ("zen2", "h100-opencl") for path in SHIPPED_MODELS.glob(f"{name}/*.npz")
-]
-
-
 @pytest.mark.usefixtures("home")
-@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_shipped_models_serve_their_devices_and_match_todays_templates(path):
-    header, _ = read_timings(path.parent / "timings" / path.name)
-    model = find_model(find_op(header["op"]), Device(**header["device"]), header["dtype"])
-    assert (model.origin, model.path, model.stale) == ("shipped", path, False)
+@pytest.mark.parametrize(
+    ("vector_bytes", "threads", "folder"),
+    [(32, 1, "zen2"), (32, 4, "zen2"), (64, 12, "xeon"), (32, 16, ""), (64, 2, ""), (16, 8, "")],
+)
+def test_a_cpu_borrows_models_only_from_one_like_it(vector_bytes, threads, folder):
+    """Its runtime has less local memory, so some of the models' kernels do not exist on it."""
+    device = replace(XEON, units=threads, vector_bytes=vector_bytes, has_avx2=vector_bytes > 16)
+    rng = np.random.default_rng(0)
+    for op in map(find_op, OP_NAMES):
+        for dtype in op.dtypes:
+            model = find_model(op, device, dtype)
+            assert (model.path.parent.name if model.path else "") == folder
+            case = op.case(op.sample(rng, device, dtype, False), dtype)
+            assert case.schedule(*model.choose(case.problem)[:2]).launches

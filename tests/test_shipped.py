@@ -67,6 +67,8 @@ def test_every_shipped_kernel_compiles(path):
         builder = next((each for each in working_devices() if each.kind == "cpu"), None)
         if not builder:
             pytest.skip("needs an OpenCL CPU device")
+        if job.device.vector_bytes > builder.vector_bytes:
+            pytest.skip("needs that CPU's instructions")
     kernels = tuple(find_model(*job).kernels)
     for kernel, sources in zip(kernels, probed_sources(job, kernels, False), strict=True):
         assert sources, f"no probe reaches {kernel.name}"

@@ -91,5 +91,9 @@ def nearest_folders(device: Device) -> list[str]:
     """Folders of models/ that may stand in for this device's own, best first."""
     if device.kind == "cpu":
         alike = (each for each in _cpus() if each[1]["vector_bytes"] == device.vector_bytes)
-        return [name for name, cpu in alike if device.units in cpu["threads"]]
+        return [
+            name
+            for name, cpu in alike
+            if min(cpu["threads"]) <= device.units <= max(cpu["threads"])
+        ]
     return list(_catalogue()["nearest"].get(f"{device.backend}-{device.kind}", ()))
