@@ -18,6 +18,9 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
+# Idle OpenBLAS threads spin for 2**22 cycles: through a run of calls, but not long after it.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
+
 import numpy as np
 
 from isaac_py.bench.cpu_peers import restart_if_openblas_is_slow
