@@ -22,6 +22,7 @@ from typing import NamedTuple
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
 
 import numpy as np
+from tables import header, row, times
 
 from isaac_py.bench.cpu_peers import restart_if_openblas_is_slow
 from isaac_py.bench.runner import OURS, Result, find_benchmark, run_benchmark
@@ -114,16 +115,6 @@ def undisturbed(measure: Callable[[], Result], patience_s: float) -> Result:
             return result
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*names: str) -> None:
-    print()
-    row(*names)
-    row(*["---"] * len(names))
-
-
 def _span(values: list[float]) -> str:
     return " to ".join(dict.fromkeys(f"{each:.1f}" for each in (min(values), max(values))))
 
@@ -142,8 +133,8 @@ def report(contest: Contest, group: str, results: list[Result], launch: float) -
         whole, rest = (geometric_mean(a / b for a, b, _ in some) for some in (cases, others))
         lowest, where = min((theirs / ours, shape) for theirs, ours, shape in others)
         label = [contest.title, " or ".join(rivals)]
-        figures = f"{whole:.2f}×", f"{rest:.2f}×" if hopeless else "the same"
-        row(*label, f"{len(cases)} {group}", *figures, f"{lowest:.2f}× at `{where}`")
+        figures = times(whole), times(rest) if hopeless else "the same"
+        row(*label, f"{len(cases)} {group}", *figures, f"{times(lowest)} at `{where}`")
         if hopeless:
             theirs, ours, shapes = map(list, zip(*hopeless, strict=True))
             listed = ", ".join(f"`{shape}`" for shape in shapes)
@@ -168,10 +159,10 @@ def main() -> None:
         parser.error(f"{device.id} is not an OpenCL device; pass --device opencl")
     os.environ["ISAAC_DEVICE"] = device.id
     launch, lost, records = launch_us(device, 1), [], []
-    heading("Device", "Runtime", "Units", "Launch of one block, µs", "Of one a unit, µs")
+    header("Device", "Runtime", "Units", "Launch of one block, µs", "Of one a unit, µs")
     shared = launch_us(device, device.units)
     row(device.name, device.runtime, device.units, f"{launch:.1f}", f"{shared:.1f}")
-    heading("Op", "Peer", "Shapes", "Speed-up", "Where the peer outlasts a launch", "Lowest there")
+    header("Op", "Peer", "Shapes", "Speed-up", "Where the peer outlasts a launch", "Lowest there")
     for name in arguments.contests or (CONTESTS if device.kind == "cpu" else ["clblast"]):
         contest = CONTESTS[name]
         op, bench = find_op(contest.op), open_workbench(device, contest.library)
@@ -189,7 +180,7 @@ def main() -> None:
             if arguments.json:
                 arguments.json.write_text(json.dumps(records))
     if lost:
-        heading("Op", "Peer", "Ends within a launch on", "Peer, µs", "Launch, µs", "Ours, µs")
+        header("Op", "Peer", "Ends within a launch on", "Peer, µs", "Launch, µs", "Ours, µs")
     for cells in lost:
         row(*cells)
 
