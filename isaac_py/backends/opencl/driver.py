@@ -120,8 +120,11 @@ class OpenClDriver(Driver):
     def bind(self, launch: Launch, handle: LoadedKernel, schedule: Schedule) -> Launcher:
         if not self.device.host_memory:
             return buffer_launcher(launch, handle, schedule)
-        inline = _is_brief(launch) and self._inline_queue
-        return HostLauncher(launch, handle, schedule, inline or self.stream, bool(inline))
+        # With one thread the caller does long work too, or it would spin beside a worker.
+        alone = self.device.units == 1
+        inline = (alone or _is_brief(launch)) and self._inline_queue
+        manner = {"immediate": bool(inline), "holds_gil": not alone}
+        return HostLauncher(launch, handle, schedule, inline or self.stream, **manner)
 
     def write_launches(
         self, code: FunctionWriter, launchers: Sequence[Launcher], values: list[str]

@@ -28,10 +28,11 @@ class LoadedKernel(NamedTuple):
 
 
 @cache
-def _bare_enqueue() -> Any:
+def _bare_enqueue(holds_gil: bool = True) -> Any:
     """That of the loader which PyOpenCL uses, where symbols can be looked up through a module.
     PyOpenCL's own asks for an event with each launch, which costs more than a small kernel."""
-    return getattr(ctypes.PyDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+    library = (ctypes.PyDLL if holds_gil else ctypes.CDLL)(cl._cl.__file__)
+    return getattr(library, "clEnqueueNDRangeKernel", None)
 
 
 class _Launcher:
@@ -58,7 +59,14 @@ class HostLauncher(_Launcher):
     A queue that is `immediate` runs a kernel within the call that enqueues it."""
 
     def __init__(
-        self, launch: Launch, loaded: LoadedKernel, schedule: Schedule, queue: Any, immediate: bool
+        self,
+        launch: Launch,
+        loaded: LoadedKernel,
+        schedule: Schedule,
+        queue: Any,
+        *,
+        immediate: bool,
+        holds_gil: bool,
     ) -> None:
         super().__init__(launch, loaded, schedule)
         self.queue, self.waits = queue, not (immediate and _bare_enqueue())
@@ -67,7 +75,7 @@ class HostLauncher(_Launcher):
             self.enqueue = partial(cl.enqueue_nd_range_kernel, queue, self.kernel, *self.grid)
         else:
             handle = ctypes.c_void_p.from_param(queue.int_ptr)
-            self.enqueue = partial(_bare_enqueue(), handle, *self.bare_arguments())
+            self.enqueue = partial(_bare_enqueue(holds_gil), handle, *self.bare_arguments())
 
     def __call__(self, values: list[Any], /) -> None:
         fields = self.pack(*[values[slot] for slot in self.slots], self.sizes)
