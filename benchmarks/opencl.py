@@ -29,12 +29,10 @@ from isaac_py.bench.runner import OURS, Result, find_benchmark, run_benchmark
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
 from isaac_py.core.function import FunctionWriter
-from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.core.op import log_uniform
 from isaac_py.ops import find_op
 from isaac_py.ops.gemm.op import LAYOUTS
-from isaac_py.runtime.cache import bind
-from isaac_py.runtime.devices import driver_for, find_device
+from isaac_py.runtime.devices import driver_for, find_device, probe_launcher
 from isaac_py.tuning.shapes_file import read_shapes
 
 
@@ -77,9 +75,7 @@ def random_shapes(op: str, count: int) -> list[str]:
 def launch_us(device: Device, blocks: int) -> float:
     """What the runtime takes to run a kernel that stores one number, and to wait for it."""
     driver = driver_for(device)
-    probe = Source("common/probe.cl", Signature(("out",), ("value",)), {})
-    (launch,) = bind(Schedule(1, 0, [Launch(probe, blocks, 1, (0,), (6,))]), driver)
-    memory = driver.allocate(8)
+    launch, memory = probe_launcher(driver, blocks), driver.allocate(8)
     code = FunctionWriter("")
     values = [code.name(each, "value") for each in (memory.pointer, driver.stream)]
     driver.write_launches(code, [launch], values)

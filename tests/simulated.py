@@ -10,10 +10,9 @@ from unittest import mock
 
 import isaac_py as isaac
 from isaac_py.backends.opencl import discover
-from isaac_py.core.launch import Launch, Schedule, Signature, Source
+from isaac_py.core.launch import Schedule
 from isaac_py.ops import OP_NAMES, find_op
-from isaac_py.runtime.cache import bind
-from isaac_py.runtime.devices import driver_for
+from isaac_py.runtime.devices import driver_for, probe_launcher
 from isaac_py.runtime.dispatch import forget_prepared_calls
 from isaac_py.runtime.planner import Planner
 from tests.support import random
@@ -91,8 +90,7 @@ def run_family(kernels, calls):
 def plant_faults(device):
     """Every block writes one word, which lies past the end of its buffer in the second launch."""
     driver = driver_for(device)
-    probe = Source("common/probe.cl", Signature(("out",), ("value",)), {})
-    (launch,) = bind(Schedule(1, 0, [Launch(probe, 2, 1, (0,), (6,))]), driver)
+    launch = probe_launcher(driver, 2)
     for nbytes in 8, 4:
         launch([driver.allocate(nbytes).pointer, driver.stream])
     driver.stream.finish()

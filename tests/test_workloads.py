@@ -199,6 +199,17 @@ def test_warm_compiles_what_calls_would(toy, command, tmp_path_factory, monkeypa
     assert needed <= set(entries())
 
 
+@pytest.mark.parametrize("device", working_devices(), ids=lambda device: device.id)
+def test_a_small_call_compiles_nothing_after_warming(device, tmp_path):
+    (shapes := tmp_path / "shapes.csv").write_text("op,shape\nelementwise,100")
+    home = {"ISAAC_HOME": tmp_path / "cold", "ISAAC_DEVICE": device.id}
+    assert python("-m", "isaac_py", "warm", "--shapes", shapes, **home).returncode == 0
+    warmed = set(tmp_path.glob("cold/cache/*"))
+    call = "i.elementwise('alpha * x + y', alpha=2.0, x=np.ones(100, 'f4'), y=np.ones(100, 'f4'))"
+    assert python(f"import numpy as np, isaac_py as i; {call}", **home).returncode == 0
+    assert set(tmp_path.glob("cold/cache/*")) == warmed
+
+
 def test_export_then_import_on_another_machine(home, toy, command, tmp_path_factory, monkeypatch):
     model, store = find_model(*toy), TimingStore(toy)
     model.header = {"op": "toy", "dtype": "float32", "revisions": toy.op.revisions()}

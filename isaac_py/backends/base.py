@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,8 +38,13 @@ class Driver(ABC):
         self.device = device
         self.loaded: dict[str, Any] = {}  # by Source.identity
 
+    @cached_property
+    def twin(self) -> "Driver | None":
+        """Another that shares its memory, and starts some launches sooner."""
+        return None
+
     def runner_of(self, launch: Launch) -> "Driver":
-        """This driver, or another that shares its memory and starts such a launch sooner."""
+        """This driver, or its twin."""
         return self
 
     @abstractmethod

@@ -9,6 +9,7 @@ from isaac_py.cli.common import DeviceOption, DtypesOption, JsonOption, OpsOptio
 from isaac_py.core.errors import DeviceError
 from isaac_py.core.paths import user_folder
 from isaac_py.runtime.cache import entry_path
+from isaac_py.runtime.devices import driver_for
 
 
 def warm(
@@ -34,15 +35,17 @@ def warm(
     if not os.access(folder, os.W_OK):
         raise OSError(f"cannot write to {folder}; set ISAAC_HOME to a writable folder")
     sources = {source.identity: source for each in found for source in each}
-    missing = [each for each in sources.values() if not entry_path(each, target).exists()]
-    faults = []
-    with Lab(target) as lab, common.progress_line() as progress:
-        for count, fault in enumerate(lab.compile(missing), 1):
-            faults += [fault] if fault else []
-            progress(f"compiled {count} of {len(missing)} kernels")
+    faults, compiled, twin = [], 0, driver_for(target).twin
+    for builder in (target, twin.device) if twin else (target,):
+        missing = [each for each in sources.values() if not entry_path(each, builder).exists()]
+        compiled += len(missing)
+        with Lab(builder) as lab, common.progress_line() as progress:
+            for count, fault in enumerate(lab.compile(missing), 1):
+                faults += [fault] if fault else []
+                progress(f"compiled {count} of {len(missing)} kernels")
     if faults:
         raise DeviceError(f"{len(faults)} kernels did not compile, such as {faults[0][:400]}")
     if json:
-        common.print_json({"folder": folder, "kernels": len(sources), "compiled": len(missing)})
+        common.print_json({"folder": folder, "kernels": len(sources), "compiled": compiled})
     else:
-        print(f"{len(sources)} kernels, {len(missing)} of them newly compiled, in {folder}")
+        print(f"{len(sources)} kernels, {compiled} binaries newly compiled, in {folder}")

@@ -103,7 +103,7 @@ class OpenClDriver(Driver):
         return cl.CommandQueue(self.context, self.handle, _THREAD_LOCAL_EXECUTION)
 
     @cached_property
-    def _twin(self) -> Driver | None:
+    def twin(self) -> Driver | None:
         """PoCL's way to the same end is a device with no threads, which has its own binaries."""
         index = threadless_twin(self.handle) if self.device.host_memory else None
         if index is None:
@@ -111,7 +111,7 @@ class OpenClDriver(Driver):
         return open_device(replace(self.device, index=index, name=handles()[index].name))
 
     def runner_of(self, launch: Launch) -> Driver:
-        return (_is_brief(launch) and self._twin) or self
+        return (_is_brief(launch) and self.twin) or self
 
     def load(self, source: Source, binary: bytes) -> LoadedKernel:
         program = _built(self.context, [self.handle], [binary])
