@@ -55,7 +55,7 @@ from isaac_py.runtime.devices import driver_for, find_device, survey
 add = lambda size: float(isaac.elementwise("x + 1", x=np.full(size, size, np.float32)).mean())
 sums = list(ThreadPoolExecutor(4).map(add, [8, 9, 10, 1 << 20] * 50))
 assert sums == [9, 10, 11, 1 + (1 << 20)] * 50 and "POCL_DEVICES" not in os.environ
-twin = driver_for(find_device())._twin
+twin = driver_for(find_device()).twin
 print(json.dumps([[each.name for each in survey(("opencl",))], bool(twin and twin.loaded)]))
 """
     done = python(code, ISAAC_DEVICE=device.id)

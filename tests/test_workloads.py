@@ -201,11 +201,11 @@ def test_warm_compiles_what_calls_would(toy, command, tmp_path_factory, monkeypa
 
 @pytest.mark.parametrize("device", working_devices(), ids=lambda device: device.id)
 def test_a_small_call_compiles_nothing_after_warming(device, tmp_path):
-    (shapes := tmp_path / "shapes.csv").write_text("op,shape\nelementwise,100")
+    (shapes := tmp_path / "shapes.csv").write_text("op,shape\ngemm,9x8x7nn")
     home = {"ISAAC_HOME": tmp_path / "cold", "ISAAC_DEVICE": device.id}
     assert python("-m", "isaac_py", "warm", "--shapes", shapes, **home).returncode == 0
     warmed = set(tmp_path.glob("cold/cache/*"))
-    call = "i.elementwise('alpha * x + y', alpha=2.0, x=np.ones(100, 'f4'), y=np.ones(100, 'f4'))"
+    call = "i.matmul(np.ones((9, 7), 'f4'), np.ones((7, 8), 'f4'))"
     assert python(f"import numpy as np, isaac_py as i; {call}", **home).returncode == 0
     assert set(tmp_path.glob("cold/cache/*")) == warmed
 
