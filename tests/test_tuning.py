@@ -108,13 +108,15 @@ def test_ctrl_c_keeps_the_timings_and_the_old_model():
     old.header = {"op": "elementwise", "dtype": "float32", "revisions": job.op.revisions()}
     old.save(path)
     before = path.read_bytes()
-    command = f"-m isaac_py tune --op elementwise --dtype float32 --device {job.device.id}".split()
+    # A test runner in the background hands down a SIGINT that is ignored.
+    code = "import signal, isaac_py.cli\nsignal.signal(signal.SIGINT, signal.default_int_handler)"
+    code += "\nisaac_py.cli.main()"
+    command = f"tune --op elementwise --dtype float32 --device {job.device.id}".split()
     tuner = subprocess.Popen(
-        [sys.executable, *command, "--budget", "20s"],
+        [sys.executable, "-c", code, *command, "--budget", "20s"],
         cwd=ROOT,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         start_new_session=True,
     )
     while not (stored := len(TimingStore(job).rows())) and tuner.poll() is None:
