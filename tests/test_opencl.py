@@ -3,12 +3,14 @@
 import json
 import os
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import isaac_py as isaac
 from isaac_py.backends import host_memory
+from isaac_py.backends.opencl import seating
 from isaac_py.bench import clblast
 from isaac_py.bench.workbench import open_workbench
 from isaac_py.core.device import Device
@@ -235,3 +237,19 @@ def test_a_cpu_borrows_models_only_from_one_like_it(vector_bytes, threads, folde
             assert (model.path.parent.name if model.path else "") == folder
             case = op.case(op.sample(rng, device, dtype, False), dtype)
             assert case.schedule(*model.choose(case.problem)[:2]).launches
+
+
+@pytest.mark.parametrize(
+    ("processor", "allowed", "masks"),
+    [(0, {0, 1}, []), (1, {0, 1}, [{0}, {0, 1}]), (1, {1}, [])],
+)
+def test_a_caller_leaves_a_workers_processor_and_keeps_its_affinity(processor, allowed, masks):
+    device = Device("opencl", 0, "CPU", "cpu", 2, 0, 0, runtime="Intel(R) OpenCL")
+    system = mock.Mock(cpu_count=lambda: 2, sched_getaffinity=lambda thread: allowed)
+    with (
+        mock.patch.object(seating, "os", system),
+        mock.patch("ctypes.PyDLL", return_value=mock.Mock(sched_getcpu=lambda: processor)),
+    ):
+        seating.seater.__wrapped__(device)()
+        assert seating.seater.__wrapped__(replace(device, units=1)) is None
+    assert [call.args[1] for call in system.sched_setaffinity.call_args_list] == masks

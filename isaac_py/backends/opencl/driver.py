@@ -17,6 +17,7 @@ from isaac_py.backends.base import Driver, Launcher, Memory, Pointer, Work
 from isaac_py.backends.host_memory import allocate_host
 from isaac_py.backends.opencl.launchers import HostLauncher, LoadedKernel, buffer_launcher
 from isaac_py.backends.opencl.platforms import handles, threadless_twin
+from isaac_py.backends.opencl.seating import seater
 from isaac_py.core.device import Device, cpu_features
 from isaac_py.core.errors import CompileError, DeviceError
 from isaac_py.core.function import FunctionWriter
@@ -124,7 +125,8 @@ class OpenClDriver(Driver):
         alone = self.device.units == 1
         inline = (alone or _is_brief(launch)) and self._inline_queue
         manner = {"immediate": bool(inline), "holds_gil": not alone}
-        return HostLauncher(launch, handle, schedule, inline or self.stream, **manner)
+        queue, take_seat = (inline, None) if inline else (self.stream, seater(self.device))
+        return HostLauncher(launch, handle, schedule, queue, take_seat=take_seat, **manner)
 
     def write_launches(
         self, code: FunctionWriter, launchers: Sequence[Launcher], values: list[str]

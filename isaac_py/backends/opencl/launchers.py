@@ -67,8 +67,10 @@ class HostLauncher(_Launcher):
         *,
         immediate: bool,
         holds_gil: bool,
+        take_seat: Callable[[], None] | None,
     ) -> None:
         super().__init__(launch, loaded, schedule)
+        self.take_seat = take_seat
         self.queue, self.waits = queue, not (immediate and _bare_enqueue())
         self.enqueue: Callable[[], Any]
         if self.waits:
@@ -79,6 +81,8 @@ class HostLauncher(_Launcher):
 
     def __call__(self, values: list[Any], /) -> None:
         fields = self.pack(*[values[slot] for slot in self.slots], self.sizes)
+        if self.take_seat:
+            self.take_seat()
         with self.lock:
             self.kernel._set_arg_buf(0, fields)
             outcome = self.enqueue()
@@ -92,6 +96,8 @@ class HostLauncher(_Launcher):
         name = code.name
         fields = ", ".join([*(values[slot] for slot in self.slots), name(self.sizes, "sizes")])
         set_fields, pack = name(self.kernel._set_arg_buf, "set"), name(self.pack, "pack")
+        if self.take_seat:
+            code.add(f"{name(self.take_seat, 'take_seat')}()")
         code.add(f"with {name(self.lock, 'lock')}:")
         code.add(f" {set_fields}(0, {pack}({fields})); outcome = {name(self.enqueue, 'enqueue')}()")
         code.add(
