@@ -55,6 +55,7 @@ struct Ring {
     DEVICE void advance() { if (++stage == stages_in_use) { stage = 0; phase ^= 1; } }
 
     // Every lane of a consumer warp calls this, once the warp has finished with stage `which`.
+    // One lane arrives for all, so a warp whose lanes read the stage themselves must sync first.
     DEVICE void release(u32 which) const {
         const u32 empty = barriers + 16 * which + 8, lane = threadIdx.x % 32;
         if (lane >= BLOCKS) return;

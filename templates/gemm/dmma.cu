@@ -43,6 +43,7 @@ DEVICE void multiply_tile(f64 (&sums)[TILE_N / 2], StageRing& ring, char* shared
         const char* stage = shared + ring.stage * STAGE_BYTES;
         ring.await_full();
         // A release can overtake loads that are still in flight, so it waits a step.
+        __syncwarp();
         if (step) ring.release(previous);
         previous = ring.stage;
         UNROLLED for (int half = 0; half < 2; ++half) {

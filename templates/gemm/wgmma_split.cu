@@ -122,6 +122,7 @@ DEVICE void multiply_tile(f32 (&sums)[TILE_N / 2], StageRing& ring, char* shared
         wgmma_await<0>();
         pin(step_sums);
         UNROLLED for (int i = 0; i < 6; ++i) pin(parts[i / 3][i % 3]);
+        __syncwarp();  // orders every lane's loads of A before the release
         ring.release(stage);
         // Tensor cores truncate, so the running sum is kept outside them.
         UNROLLED for (int i = 0; i < TILE_N / 2; ++i) sums[i] += step_sums[i];
