@@ -65,6 +65,7 @@ def conversions():
     x = random((47, 53), "float16")
     isaac.matmul(x.T, random((47, 2)))
     isaac.layer_norm(x.T)
+    isaac.pack_signs(x, 0).unpack()
 
 
 def run_family(kernels, calls):

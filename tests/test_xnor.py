@@ -176,6 +176,14 @@ def test_packbits_both_ways(library, axis, bitorder):
     same(library.get(made.unpack("float16")), signs(bits))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_unpack_inverts_packing_along_any_axis(library, dtype):
+    for shape in (1, 1, 1), (3, 64, 600), (70, 2, 33), (0, 5, 3), (1, 40001, 1):
+        x = random(shape)
+        for axis in range(3):
+            same(library.get(isaac.pack_signs(library.put(x), axis).unpack(dtype)), signs(x))
+
+
 def test_save_and_load(library, tmp_path):
     x = random((130, 3, 2))
     isaac.pack_signs(library.put(x), 0).save(tmp_path / "signs.npz")

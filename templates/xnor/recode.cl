@@ -1,6 +1,5 @@
-// Converts between packed words and the forms that are met once a file or once a result: signs
-// written out as -1 and +1, and the bytes of numpy.packbits, where a set bit is +1. A thread takes
-// EACH elements of the target, THREADS apart.
+// Converts between packed words and the bytes of numpy.packbits, where a set bit is +1. A thread
+// takes EACH bytes of the target, THREADS apart.
 {% include "xnor/lines.h" %}
 
 // From either kind of byte to the other. `left` signs remain in the line; the other bits are 0.
@@ -15,20 +14,19 @@ DEVICE u8 recoded(const Args* args, u32 byte, i64 left) {
 
 KERNEL(THREADS, 1) {
     BEGIN_KERNEL();
-    const i64 count = FROM_BYTES ? 4 * args->words : TO_BYTES ? CEIL_DIV(args->length, 8) : args->length;
+    const i64 count = FROM_BYTES ? 4 * args->words : CEIL_DIV(args->length, 8);
     for (int turn = 0; turn < EACH; ++turn) {
         const u64 index = ((u64)BLOCK_ID * EACH + turn) * THREADS + THREAD_ID, line = index / count;
         if (line >= args->lines) return;
         const i64 first = index - line * count;
-        GLOBAL VALUE* value = (GLOBAL VALUE*)args->values + line_offset(args, line) + first * args->step;
+        GLOBAL u8* value = (GLOBAL u8*)args->values + line_offset(args, line) + first * args->step;
         GLOBAL u8* bytes = (GLOBAL u8*)args->packed + 4 * line * args->words;
         // A lone thread's elements are neighbours, so it goes on along the line.
         const int run = THREADS > 1 ? 1 : MIN(EACH - turn, count - first);
         for (u64 at = first; at < first + run; ++at, value += args->step) {
             const i64 left = args->length - 8 * at;
             if (FROM_BYTES) bytes[at] = left > 0 ? recoded(args, *value, left) : 0;
-            else if (TO_BYTES) *value = recoded(args, bytes[at], left);
-            else *value = NARROW(VALUE, (1 + (bytes[at / 8] >> (int)(at % 8) & 1) * (MINUS - 1)));
+            else *value = recoded(args, bytes[at], left);
         }
         turn += run - 1;
     }

@@ -9,7 +9,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div
-from isaac_py.ops.elementwise.fit import waking_us
+from isaac_py.ops.fit import waking_us
 from isaac_py.ops.xnor.base import COMBINE, XnorFamily
 from isaac_py.ops.xnor.packing import lanes_of
 from isaac_py.ops.xnor.problem import Xnor

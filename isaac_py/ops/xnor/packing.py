@@ -113,23 +113,46 @@ def pack(source: Slotted, axis: int, target: int, device: Device, schedule: Sche
     )
 
 
+@cache
+def _unpack_source(dtype: str, across: bool, threads: int) -> Source:
+    constants: dict[str, int | str] = {"value": C_TYPE[dtype], "minus": -(dtype != "bool")}
+    constants |= {"across": int(across), "threads": threads}
+    constants["team"] = 1 if across else min(threads, 32)
+    constants["each"] = 512 if threads == 1 else 1 if across else 16
+    signature = Signature(("values", "packed"), ("outer", "length", "inner", "words"))
+    return Source("xnor/unpack.cl", signature, constants)
+
+
+def unpack(words_slot: int, target: Slotted, axis: int, device: Device, schedule: Schedule) -> None:
+    """`target` is dense."""
+    slot, (dtype, shape, _, _) = target
+    outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    threads = 1 if device.kind == "cpu" else min(256, device.max_threads)
+    source, words = _unpack_source(dtype, inner > 1, threads), outer * ceil_div(length, 32)
+    each, team = int(source.constants["each"]), int(source.constants["team"])
+    teams = ceil_div(words, each) if inner == 1 else words * ceil_div(inner, each)
+    if blocks := ceil_div(teams * team, threads):
+        sizes = outer, length, inner, words_for(length)
+        launch = Launch(source, blocks, threads, (slot, words_slot), sizes)
+        schedule.launches.append(launch._replace(serial=words * inner < 2 * _CPU_BLOCK_WORDS))
+
+
 def recode(
     values: Slotted,
     axis: int,
     words_slot: int,
     length: int,
-    mode: str,  # "unpack", "to_bytes" or "from_bytes"
+    from_bytes: bool,
     big_endian: bool,
     device: Device,
     schedule: Schedule,
 ) -> None:
     slot, operand = values
     lines = _Lines.of(operand, axis)
-    in_a_line = 4 * words_for(length) if mode == "from_bytes" else operand.shape[axis]
+    in_a_line = 4 * words_for(length) if from_bytes else operand.shape[axis]
     threads, each = (1, 16384) if device.kind == "cpu" else (min(256, device.max_threads), 4)
-    constants: dict[str, int | str] = {"value": C_TYPE[operand.dtype], "threads": threads}
-    constants |= {name: int(mode == name) for name in ("from_bytes", "to_bytes")}
-    constants |= {"each": each, "minus": 0 if operand.dtype == "bool" else -1}
+    constants: dict[str, int | str] = {"threads": threads, "each": each}
+    constants["from_bytes"] = int(from_bytes)
     if blocks := ceil_div(math.prod(lines.sizes) * in_a_line, threads * each):
         slots = slot, words_slot
         schedule.launches.append(

@@ -11,7 +11,7 @@ import numpy as np
 from isaac_py.core.archive import MAX_UNPACKED_BYTES, read_archive, write_archive
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.operand import Operand, Shape, ceil_div
-from isaac_py.ops.xnor.packing import pack, recode, words_shape
+from isaac_py.ops.xnor.packing import pack, recode, unpack, words_shape
 from isaac_py.ops.xnor.problem import words_for
 from isaac_py.runtime.dispatch import operation
 from isaac_py.runtime.planner import Planner, Recipe, Request
@@ -114,11 +114,11 @@ class PackedSigns:
             raise TypeError(
                 f"dtype {name} cannot hold signs; use a float, a signed integer or bool"
             )
-        return _recoded(self.words, ("unpack", name, self.packing, False))
+        return _unpacked(self.words, (self.packing, name))
 
     def to_packbits(self, bitorder: str = "big") -> Any:
         """What `numpy.packbits(signs > 0, self.axis, bitorder)` gives, in the words' library."""
-        return _recoded(self.words, ("to_bytes", "uint8", self.packing, _is_big(bitorder)))
+        return _to_bytes(self.words, (self.packing, _is_big(bitorder)))
 
     @staticmethod
     def from_packbits(
@@ -231,18 +231,28 @@ def pack_signs(x: Any, axis: int = -1) -> Request:
     return Recipe(_prepare_pack, ("x",), whole_number(axis, "axis")), (x,), None, ()
 
 
-def _prepare_recode(planner: Planner, options: tuple[str, str, Packing, bool]) -> None:
-    mode, dtype, packing, big = options
-    axis, length = packing
-    packing.checked_shape(words := planner.inputs[0], "these signs")
-    along = packing._replace(length=length if mode == "unpack" else ceil_div(length, 8))
-    result = planner.result(dtype, along.shape_of(words.shape))
-    recode(result, axis, 0, length, mode, big, planner.device, planner.schedule)
+def _prepare_unpack(planner: Planner, options: tuple[Packing, str]) -> None:
+    packing, dtype = options
+    result = planner.result(dtype, packing.checked_shape(planner.inputs[0], "these signs"))
+    unpack(0, result, packing.axis, planner.device, planner.schedule)
 
 
 @operation
-def _recoded(words: Any, options: tuple[str, str, Packing, bool]) -> Request:
-    return Recipe(_prepare_recode, ("words",), options), (words,), None, ()
+def _unpacked(words: Any, options: tuple[Packing, str]) -> Request:
+    return Recipe(_prepare_unpack, ("words",), options), (words,), None, ()
+
+
+def _prepare_to_bytes(planner: Planner, options: tuple[Packing, bool]) -> None:
+    packing, big = options
+    axis, length = packing
+    packing.checked_shape(words := planner.inputs[0], "these signs")
+    result = planner.result("uint8", Packing(axis, ceil_div(length, 8)).shape_of(words.shape))
+    recode(result, axis, 0, length, False, big, planner.device, planner.schedule)
+
+
+@operation
+def _to_bytes(words: Any, options: tuple[Packing, bool]) -> Request:
+    return Recipe(_prepare_to_bytes, ("words",), options), (words,), None, ()
 
 
 def _prepare_from_bytes(planner: Planner, options: tuple[int | None, int, bool]) -> None:
@@ -255,7 +265,7 @@ def _prepare_from_bytes(planner: Planner, options: tuple[int | None, int, bool])
     if not 0 <= length <= most:
         raise ValueError(f"length is {length} but axis {axis} has {most} bits; give 0 to {most}")
     slot = packed_result(planner, (*packed.shape[:axis], length, *packed.shape[axis + 1 :]), axis)
-    recode((0, packed), axis, slot, length, "from_bytes", big, planner.device, planner.schedule)
+    recode((0, packed), axis, slot, length, True, big, planner.device, planner.schedule)
 
 
 @operation
