@@ -47,6 +47,7 @@ def products(xp: Any, array: Callable[..., Any], m: int, k: int, n: int) -> Pair
         ),
         "blas.gemv": (lambda: blas.gemv(1.0, a, v, 0.0, u), lambda: xp.matmul(a, v, out=u)),
         "pack_signs": (lambda: isaac.pack_signs(a), lambda: a < 0),
+        "PackedSigns.unpack": (lambda: packed.unpack("float32"), lambda: xp.sign(b)),
         "xnor_matmul": (lambda: isaac.xnor_matmul(a, packed), lambda: xp.sign(a) @ b),
     }
 
@@ -73,11 +74,15 @@ def reductions(xp: Any, array: Callable[..., Any], m: int, k: int, n: int) -> Pa
 
 def expressions(xp: Any, array: Callable[..., Any], m: int, k: int, n: int) -> Pairs:
     x, y, u, v, blas = array(m, k), array(m, k), array(m), array(k), isaac.blas
-    tensors = xp.__name__ == "torch"
+    tensors, xt, yt = xp.__name__ == "torch", x.T, y.T
     return {
         "elementwise": (
             lambda: isaac.elementwise("alpha * x + tanh(y)", alpha=2.0, x=x, y=y),
             lambda: 2.0 * x + xp.tanh(y),
+        ),
+        "elementwise, transposed": (
+            lambda: isaac.elementwise("x + y", x=xt, y=yt),
+            lambda: xt + yt,
         ),
         "blas.axpy": (
             lambda: blas.axpy(1e-3, x, y),

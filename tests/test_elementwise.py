@@ -209,3 +209,17 @@ def test_blas(library):
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(random((3, 4)))
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 1, 3), (4, 300, 1, 1800)], ids=["small", "pooled"])
+def test_a_new_result_has_the_order_that_its_inputs_share(library, shape):
+    x, y = (random(shape, seed=seed).transpose(0, 3, 2, 1) for seed in range(2))
+    bias, in_c_order = random((shape[-1], 1, 1)), y.copy()
+    keeps_order = not library.name.startswith("pyopencl")
+    for other, like in (y, x if keeps_order else in_c_order), (in_c_order, in_c_order):
+        operands = {"x": library.put(x), "y": library.put(other), "b": library.put(bias)}
+        for _ in range(5):  # through the shortcut too
+            result = isaac.elementwise("x - y + b", **operands)
+            np.testing.assert_array_equal(library.get(result), x - other + bias)
+            strides = result.stride() if hasattr(result, "stride") else result.strides
+            assert (strides[1] < strides[3]) == (like.strides[1] < like.strides[3])

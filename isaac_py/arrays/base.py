@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from isaac_py.backends.base import Driver, Pointer
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.function import FunctionWriter
-from isaac_py.core.operand import VECTOR_BYTES, Operand
+from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape
 
 
 class Place(NamedTuple):
@@ -35,6 +35,7 @@ class Library(ABC):
 
     name: str
     array_type: type
+    any_order = False  # whether `allocator` takes results whose axes are not in C order
 
     @abstractmethod
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[Pointer]]:
@@ -104,6 +105,13 @@ def supported_dtype(dtype: str, name: str) -> str:
     if dtype not in ITEMSIZE:
         raise TypeError(f"{name} has dtype {dtype}; convert it to a real type such as float32")
     return dtype
+
+
+def byte_strides(result: Operand) -> Shape | None:
+    """None for C order, which libraries allocate sooner."""
+    if result == Operand.dense(result.dtype, result.shape):
+        return None
+    return tuple([stride * ITEMSIZE[result.dtype] for stride in result.strides])
 
 
 def operand_from_bytes(array: Any, dtype: str, address: int, name: str) -> Operand:

@@ -12,6 +12,7 @@ from isaac_py.arrays.base import (
     Library,
     Place,
     ScratchAllocator,
+    byte_strides,
     operand_from_bytes,
     write_equalities,
 )
@@ -43,7 +44,7 @@ def _on_device(index: int, function: FunctionT) -> FunctionT:
 class CuPy(Library):
     name = "CuPy"
     array_type = cupy.ndarray
-    has_shortcuts = True
+    any_order = has_shortcuts = True
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:
         key: list[Any] = []
@@ -74,13 +75,18 @@ class CuPy(Library):
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
         shape, dtype = result.shape, numpy_dtype(result.dtype)
+        strides = byte_strides(result)
 
         def allocate() -> tuple[Any, int]:
             array = _blank_array()
             array._init(shape, dtype)
             return array, array.data.ptr
 
-        return _on_device(like.data.device_id, allocate)
+        def allocate_reordered() -> tuple[Any, int]:
+            array, address = allocate()
+            return cupy.ndarray(shape, dtype, array.data, strides), address
+
+        return _on_device(like.data.device_id, allocate_reordered if strides else allocate)
 
     def stream_getter(self, place: Place, driver: Driver) -> Callable[[], Any]:
         current_stream, index = cupy.cuda.get_current_stream, place.which

@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from isaac_py.arrays.base import HOST, Library, Place, operand_from_bytes, write_equalities
+from isaac_py.arrays.base import (
+    HOST,
+    Library,
+    Place,
+    byte_strides,
+    operand_from_bytes,
+    write_equalities,
+)
 from isaac_py.backends.host_memory import DATA_FIELDS, LARGE_BYTES, WORD_SHIFT, allocate_host
 from isaac_py.core.dtypes import numpy_dtype
 from isaac_py.core.function import FunctionWriter
@@ -26,15 +33,20 @@ def _allocate(shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
     return array, DATA_FIELDS[id(array) >> WORD_SHIFT]
 
 
-def _allocate_large(shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, int]:
+def _allocate_reordered(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> tuple[Any, int]:
+    array = np.ndarray(shape, dtype, strides=strides)
+    return array, DATA_FIELDS[id(array) >> WORD_SHIFT]
+
+
+def _allocate_large(shape: Shape, dtype: np.dtype[Any], strides: Shape | None) -> tuple[Any, int]:
     address, memory = allocate_host(math.prod(shape) * dtype.itemsize)
-    return np.ndarray(shape, dtype, memory), address
+    return np.ndarray(shape, dtype, memory, 0, strides), address
 
 
 class NumPy(Library):
     name = "NumPy"
     array_type = np.ndarray
-    has_shortcuts = True
+    any_order = has_shortcuts = True
     unwrap_scalar = itemgetter(())
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:
@@ -79,8 +91,12 @@ class NumPy(Library):
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
         shape, dtype = result.shape, numpy_dtype(result.dtype)
-        large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
-        return partial(_allocate_large if large else _allocate, shape, dtype)
+        strides = byte_strides(result)
+        if math.prod(shape) * dtype.itemsize >= LARGE_BYTES:
+            return partial(_allocate_large, shape, dtype, strides)
+        if strides:
+            return partial(_allocate_reordered, shape, dtype, strides)
+        return partial(_allocate, shape, dtype)
 
 
 LIBRARY = NumPy()

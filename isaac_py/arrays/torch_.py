@@ -54,6 +54,7 @@ def guard(tensors: Sequence[Any], any_rows: Sequence[bool]) -> Callable[..., boo
 class PyTorch(Library):
     name = "PyTorch"
     array_type = torch.Tensor
+    any_order = True
     has_shortcuts = _Guards is not None
 
     def inspect(self, arrays: Sequence[Any]) -> tuple[Hashable, list[int]]:

@@ -28,6 +28,12 @@ class Operand(NamedTuple):
             step *= size or 1
         return cls(dtype, shape, strides)
 
+    @classmethod
+    def in_order(cls, dtype: str, shape: Shape, axes: Sequence[int]) -> "Operand":
+        """Dense, with these axes from the outermost in."""
+        strides = cls.dense(dtype, tuple([shape[axis] for axis in axes])).strides
+        return cls(dtype, shape, tuple([strides[axes.index(i)] for i in range(len(shape))]))
+
     def span(self) -> tuple[int, int]:
         """The bytes touched, as a half-open range relative to the first element."""
         if 0 in self.shape:

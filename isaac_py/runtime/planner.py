@@ -9,7 +9,7 @@ from isaac_py.backends.base import Driver
 from isaac_py.core.family import Problem
 from isaac_py.core.launch import Schedule
 from isaac_py.core.op import Op
-from isaac_py.core.operand import Operand
+from isaac_py.core.operand import Operand, Shape
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime.devices import driver_at
 
@@ -24,18 +24,22 @@ class Planner:
         self.device = driver.device
         self.inputs = inputs
         self.out = out
+        self.any_order = False
         self.results: list[Operand] = []
         self.in_place: tuple[int, ...] = ()  # inputs that may be the very same view as `out`
         self.wrap: Callable[[Any], Any] | None = None  # turns the result into what is returned
         self.problems: list[tuple[Op, Problem]] = []
         self.schedule = Schedule(len(inputs), scalars)
 
-    def result(self, dtype: str, shape: tuple[int, ...]) -> tuple[int, Operand]:
+    def result(self, dtype: str, shape: Shape, order: Shape = ()) -> tuple[int, Operand]:
         """Declare the next result, before any scratch memory. The caller's `out` is the first,
-        and may have another dtype of the same kind."""
+        and may have another dtype of the same kind. A new one is in C order, or has its axes in
+        `order` where the library allows."""
         result = self.out
         if result is None or self.results:
             result = Operand.dense(dtype, shape)
+            if order and self.any_order:
+                result = Operand.in_order(dtype, shape, order)
         elif result.shape != shape:
             raise ValueError(f"out has shape {result.shape}; give it the result's shape, {shape}")
         elif result.dtype != dtype and _kind(result.dtype) < _kind(dtype):
@@ -107,6 +111,7 @@ def make_plan(request: Request, library: Library) -> tuple[Planner, Place]:
         operands.append(operand)
     written = None if out is None else operands.pop()
     planner = Planner(driver_at(place), operands, written, len(scalars))
+    planner.any_order = library.any_order
     recipe.prepare(planner, recipe.options)
     for observe in observers:
         observe(planner)
