@@ -40,9 +40,11 @@ def promote(*dtypes: str) -> str:
     return common
 
 
-def accumulator(dtype: str) -> str:
-    """The type in which sums of products are kept."""
-    return {"float16": "float32", "bfloat16": "float32", "int8": "int32"}.get(dtype, dtype)
+def wide(dtype: str) -> str:
+    """The dtype in which kernels hold values of this one, and sums of their products."""
+    if ITEMSIZE[dtype] >= 4:
+        return dtype
+    return "float32" if dtype in FLOATS else "int32"
 
 
 def random_values(rng: "np.random.Generator", dtype: str, count: int) -> np.ndarray:

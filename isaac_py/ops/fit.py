@@ -1,11 +1,10 @@
-"""How the families of elementwise and reduce fit their work to a device."""
+"""How families fit their work to a device."""
 
 import math
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import ITEMSIZE
-from isaac_py.ops.elementwise.formula import wide
+from isaac_py.core.dtypes import ITEMSIZE, wide
 
 GRAINS_KB = (192, 384, 768)
 # More work-groups than threads, so that one slow thread does not hold up the call.

@@ -35,9 +35,8 @@ def geomean(values: "pd.Series[float] | np.ndarray | list[float]") -> float:
     return float(np.exp(np.mean(np.log(np.asarray(values, float)))))
 
 
-def _picked_times(job: Job, model: Model, table: pd.DataFrame) -> "pd.Series[float]":
-    problems = (job.op.case(shape, job.dtype).problem for shape in table.index)
-    names = [model.choose(each, with_pins=False).kernel.name for each in problems]
+def _picked(names: list[str], table: pd.DataFrame) -> "pd.Series[float]":
+    """The cell of the kernel named for each row."""
     columns = table.columns.get_indexer(names)
     times = table.to_numpy()[np.arange(len(table)), columns]
     return pd.Series(np.where(columns < 0, np.nan, times), table.index)
@@ -96,20 +95,26 @@ def fit(
     own_rows = rows[rows["shape"].isin(held_out.index)].assign(tried=1.0)
     tried = own_rows.pivot(index="shape", columns="kernel", values="tried").loc[held_out.index]
 
-    def times_of(model: Model) -> "pd.Series[float]":
-        return _charged(_picked_times(job, model, held_out), held_out)
+    problems = [op.case(shape, dtype).problem for shape in held_out.index]
+
+    def picks_of(model: Model) -> list[str]:
+        return [model.choose(each, with_pins=False).kernel.name for each in problems]
+
+    def times_of(picks: list[str]) -> "pd.Series[float]":
+        return _charged(_picked(picks, held_out), held_out)
 
     # Half of the held-out shapes choose among models, and the other half score the choice.
     judging, scoring = held_out.index[::2], held_out.index[len(held_out) > 1 :: 2]
-    model, picked = learnt, times_of(learnt)
+    model, picked = learnt, times_of(picks_of(learnt))
     # On very few timings the network can lose to the plain estimate.
     plain = Model(kernels, None, fallback, "tuned")
-    gains = np.log(picked / (by_plain := times_of(plain)))
+    gains = np.log(picked / (by_plain := times_of(picks_of(plain))))
     if gains[judging].mean() > gains[judging].sem():
         model, picked = plain, by_plain
     kept_previous = False
     if incumbent:
-        previous = times_of(incumbent) * _picked_times(job, incumbent, tried)  # NaN if not tried
+        picks = picks_of(incumbent)
+        previous = times_of(picks) * _picked(picks, tried)  # NaN if not tried
         known = previous[judging].dropna()
         enough = len(known) >= _MIN_COVERAGE * len(judging)
         if not enough or geomean(known) < geomean(picked[known.index]):

@@ -14,6 +14,7 @@ from isaac_py.core.archive import read_archive, write_archive
 from isaac_py.core.ceilings import shipped_folder
 from isaac_py.core.errors import IsaacWarning
 from isaac_py.core.paths import SHIPPED_MODELS, user_folder
+from isaac_py.predictor.catalogue import model_file
 from isaac_py.tuning.tasks import Job, Timing
 
 FORMAT = 1
@@ -137,7 +138,7 @@ class TimingStore:
 
 def shipped_rows(job: Job, folder: str) -> pd.DataFrame:
     """The timings behind a folder of models/. A checkout has them, and a wheel does not."""
-    path = SHIPPED_MODELS / folder / "timings" / f"{job.op.name}-{job.dtype}.npz"
+    path = SHIPPED_MODELS / folder / "timings" / model_file(job.op, job.dtype)
     if not path.exists():
         return pd.DataFrame(columns=list(_COLUMNS))
     return current_rows(job, read_timings(path)[1], set())

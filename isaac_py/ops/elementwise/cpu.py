@@ -8,7 +8,9 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.elementwise.fit import (
+from isaac_py.ops.elementwise.problem import Elementwise
+from isaac_py.ops.elementwise.walk import Axes
+from isaac_py.ops.fit import (
     GRAINS_KB,
     cpu_blocks,
     native_lanes,
@@ -16,8 +18,6 @@ from isaac_py.ops.elementwise.fit import (
     serves,
     streamed_bytes,
 )
-from isaac_py.ops.elementwise.problem import Elementwise
-from isaac_py.ops.elementwise.walk import Axes
 
 _TURNED_TILE, _THIN_TILE = (256, 256), 256
 _STREAMED_RUN_BYTES = 16384  # the ends of a run go through the cache

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, promote
+from isaac_py.core.dtypes import C_TYPE, ITEMSIZE, promote, wide
 from isaac_py.ops.elementwise.syntax import MATH_FUNCTIONS, Term, parse
 
 # Python's own numbers are weak: they take the precision of the array that they meet.
@@ -63,13 +63,6 @@ class Formula(NamedTuple):
     code: str
     dtype: str  # of y, which is held in `wide(dtype)`
     scalars: tuple[str, ...] = ()  # the dtypes in which they are passed
-
-
-def wide(dtype: str) -> str:
-    """The dtype in which kernels hold values of this one."""
-    if ITEMSIZE[dtype] >= 4:
-        return dtype
-    return "float32" if dtype in FLOATS else "int32"
 
 
 class _Value(NamedTuple):

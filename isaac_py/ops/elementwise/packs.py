@@ -8,8 +8,8 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import VECTOR_BYTES, Operand, ceil_div
-from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.elementwise.problem import Elementwise
+from isaac_py.ops.fit import serves
 
 
 @dataclass(frozen=True)

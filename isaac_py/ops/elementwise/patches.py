@@ -8,8 +8,8 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.operand import ceil_div, inverse, round_up
-from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.elementwise.problem import Elementwise
+from isaac_py.ops.fit import serves
 
 _THREADS, _RESIDENT = 256, 4
 _MAX_THREAD_BYTES = 128  # of inputs, which keeps a patch within every GPU's shared memory

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE
+from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, wide
 from isaac_py.core.launch import Signature, Source
 from isaac_py.core.operand import VECTOR_BYTES, Operand, Shape, collapse, inverse
-from isaac_py.ops.elementwise.formula import Formula, wide
+from isaac_py.ops.elementwise.formula import Formula
 
 # Below this, a position fits in 32 bits with room to run a tile past the end.
 _NARROW_INDEX_LIMIT = 1 << 30

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from isaac_py.core.ceilings import clusters_at_once
 from isaac_py.core.device import MAX_CLUSTER, RESERVED_SHARED_BYTES, Device
-from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, accumulator
+from isaac_py.core.dtypes import C_TYPE, FLOATS, ITEMSIZE, wide
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source, TensorMap
 from isaac_py.core.operand import ceil_div, round_up
@@ -48,7 +48,7 @@ def gemm_source(
         (("alpha", scalar), ("beta", scalar)),
     )
     signature = Signature(pointers, _SIZES + more.sizes, scalars, more.tensor_maps)
-    types = {"input": dtype, "acc": accumulator(dtype), "output": result_dtype(dtype)}
+    types = {"input": dtype, "acc": wide(dtype), "output": result_dtype(dtype)}
     named: dict[str, int | str] = {role: C_TYPE[name] for role, name in types.items()}
     named |= {"input_bytes": ITEMSIZE[dtype], "integer": int(dtype not in FLOATS), "repairs": 0}
     return Source(template, signature, named | {key: int(v) for key, v in constants.items()})
@@ -85,6 +85,16 @@ def _prefetch_bytes(problem: Gemm, arrays: int) -> tuple[int, int]:
     if a + b <= _PREFETCH_WHOLE:
         return a, b
     return min(a, _PREFETCH_PART), min(b, _PREFETCH_PART)
+
+
+def _share_bytes(problem: Gemm) -> int:
+    sums = problem.batches * problem.m * round_up(problem.n, 4)
+    return sums * ITEMSIZE[wide(problem.dtype)]
+
+
+def most_split(problem: Gemm) -> int:
+    """Partial sums in scratch memory stay within half the size of the operands."""
+    return max(int(problem.nbytes) // (2 * _share_bytes(problem)), 1)
 
 
 @dataclass(frozen=True)
@@ -168,12 +178,11 @@ class GemmFamily(Family[Gemm]):
         rows, cols, depth = tile or self.tile
         m, n, k, batches = problem.m, problem.n, problem.k, problem.batches
         pitch = round_up(n, 4)
-        share_bytes = batches * m * pitch * ITEMSIZE[accumulator(self.dtype)]
         together = self.tile_rows_together
         tiles_m, tiles_n = -(-m // (rows * together)) * together, -(-n // cols)
         tiles = -(-batches // self.batches_a_block) * tiles_m * tiles_n
-        if split > max_cluster:  # partial sums stay within half the size of the operands
-            split = max(min(split, int(problem.nbytes) // (2 * share_bytes)), max_cluster)
+        if split > max_cluster:
+            split = max(min(split, most_split(problem)), max_cluster)
         # A cluster that waited for a place would double the time. Half of the places always serve.
         if split <= max_cluster and 2 * tiles * split > self.device.units:
             while split > 2 and tiles > clusters_at_once(self.device, split, resident):
@@ -183,7 +192,7 @@ class GemmFamily(Family[Gemm]):
         in_scratch = split > max_cluster
         out = problem.out
         c, bias = problem.c or out, problem.bias or out
-        partials = schedule.scratch(split * share_bytes) if in_scratch else out.slot
+        partials = schedule.scratch(split * _share_bytes(problem)) if in_scratch else out.slot
         pointers = problem.a.slot, problem.b.slot, out.slot, c.slot, bias.slot, partials
         # A new shape's first call pays for all this, so it keeps function calls few.
         sizes: tuple[int, ...] = m, n, k, batches, problem.inner_batches, tiles_m, tiles_n
@@ -213,7 +222,7 @@ class GemmFamily(Family[Gemm]):
 
 def inbox_bytes(tile_m: int, tile_n: int, dtype: str) -> int:
     """What cluster_sum.cuh needs for one copy of a tile, however the cluster divides it."""
-    return (tile_m * tile_n + (MAX_CLUSTER - 1) * 16 * 8) * ITEMSIZE[accumulator(dtype)]
+    return (tile_m * tile_n + (MAX_CLUSTER - 1) * 16 * 8) * ITEMSIZE[wide(dtype)]
 
 
 def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: int) -> int:
@@ -222,7 +231,3 @@ def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: 
         shared_bytes + RESERVED_SHARED_BYTES
     )
     return max(1, min(by_memory, 65536 // (threads * registers), 2048 // threads, 16))
-
-
-def runs_dtype(device: Device, dtype: str) -> bool:
-    return dtype != "float64" or device.has_float64

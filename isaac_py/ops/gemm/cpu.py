@@ -8,12 +8,12 @@ from typing import ClassVar, NamedTuple
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.dtypes import ITEMSIZE, wide
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Signature
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.elementwise.fit import waking_us
-from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, runs_dtype
+from isaac_py.ops.fit import serves, waking_us
+from isaac_py.ops.gemm.base import COMBINE, Extras, GemmFamily, most_split
 from isaac_py.ops.gemm.problem import Gemm, result_dtype
 
 _PIECES = ("pieces", "each")
@@ -66,7 +66,7 @@ class CpuFamily(GemmFamily):
 
     @property
     def lanes(self) -> int:
-        return min(16, max(2, self.device.vector_bytes // ITEMSIZE[accumulator(self.dtype)]))
+        return min(16, max(2, self.device.vector_bytes // ITEMSIZE[wide(self.dtype)]))
 
     @property
     def rate(self) -> str:
@@ -83,11 +83,6 @@ class CpuFamily(GemmFamily):
     def least_split(self, problem: Gemm) -> int:
         return 1
 
-    def most_split(self, problem: Gemm) -> int:
-        """A finer one would not be granted, and its tile would then not fit its share."""
-        sums = problem.batches * problem.m * round_up(problem.n, 4)
-        return max(int(problem.nbytes) // (2 * sums * ITEMSIZE[accumulator(self.dtype)]), 1)
-
     def _ways(self, problem: Gemm) -> Iterator[tuple[float, Deal]]:
         """Each with the microseconds that it should take."""
         m, n, k, units = problem.m, problem.n, problem.k or 1, self.device.units
@@ -98,7 +93,7 @@ class CpuFamily(GemmFamily):
         straggling, unhidden = _STRAGGLING * crowding, _UNHIDDEN_SHARE * (1 + crowding)
         value_us = unhidden * ITEMSIZE[self.dtype] * units / peaks.bytes_per_us
         finer = [*_factorings(2 * units), *_factorings(4 * units)] if straggling else []
-        least, most = self.least_split(problem), self.most_split(problem)
+        least, most = self.least_split(problem), most_split(problem)
         for parts_m, parts_n, split in [(1, 1, 1), *_factorings(units), *finer]:
             split = round_up(least, split)
             if split > most:
@@ -158,7 +153,7 @@ class Cpu(CpuFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "cpu" or not runs_dtype(device, dtype):
+        if not serves("cpu", device, dtype):
             return {}
         roomy = device.shared_bytes >= 256 << 10
         return {
@@ -185,17 +180,15 @@ class Cpu(CpuFamily):
 
     @property
     def _held(self) -> int:
-        return (self.held_kb << 10) // ITEMSIZE[accumulator(self.dtype)]
+        return (self.held_kb << 10) // ITEMSIZE[wide(self.dtype)]
 
     @property
     def _strip(self) -> int:
-        return round_up(
-            _STRIP_BYTES // ITEMSIZE[accumulator(self.dtype)], self._panel[self.holds_a]
-        )
+        return round_up(_STRIP_BYTES // ITEMSIZE[wide(self.dtype)], self._panel[self.holds_a])
 
     def valid(self) -> bool:
         values = self._held * (2 - self.in_result) + self._strip * self.tile_k
-        fits = values * ITEMSIZE[accumulator(self.dtype)] + 1024 <= self.device.shared_bytes
+        fits = values * ITEMSIZE[wide(self.dtype)] + 1024 <= self.device.shared_bytes
         return fits and 64 <= self._held // self.tile_k <= 1024
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
@@ -210,7 +203,7 @@ class Cpu(CpuFamily):
         rows *= 2 - self.holds_a
         efficiency = (0.9 + 0.03 * self.holds_a) * (1 if self.in_result else 0.98)
         passes = (1.3 + self.holds_a) * (1 if self.in_result else 2)
-        finish_bytes = passes * rows * cols * ITEMSIZE[accumulator(self.dtype)]
+        finish_bytes = passes * rows * cols * ITEMSIZE[wide(self.dtype)]
         return Tiling((1, rows, cols, 4), 8.0 * rows * cols, 0, finish_bytes, self.rate, efficiency)
 
     def sweeps(self, k_share: int) -> int:
@@ -247,7 +240,7 @@ class CpuStreamed(Cpu):
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         space = super().space(device, dtype)
-        if not space or accumulator(dtype) != result_dtype(dtype):
+        if not space or wide(dtype) != result_dtype(dtype):
             return {}
         return {**space, "held_kb": (184, 768), "tile_k": (128, 256)}
 

@@ -8,7 +8,8 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.gemm.base import COMBINE, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.gemm.base import COMBINE, most_split
 from isaac_py.ops.gemm.cpu import CpuFamily, even_part, registers_of
 from isaac_py.ops.gemm.problem import Gemm
 
@@ -28,7 +29,7 @@ class CpuDirect(CpuFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "cpu" or ITEMSIZE[dtype] < 4 or not runs_dtype(device, dtype):
+        if not serves("cpu", device, dtype) or ITEMSIZE[dtype] < 4:
             return {}
         return {"held_kb": (248, 768), "register_rows": (4, 6)}
 
@@ -58,7 +59,7 @@ class CpuDirect(CpuFamily):
         return ceil_div(problem.k, min(max(whole_rows, _SHALLOWEST_SHARE), deepest))
 
     def accepts(self, problem: Gemm) -> bool:
-        return self.least_split(problem) <= self.most_split(problem)
+        return self.least_split(problem) <= most_split(problem)
 
     def derived(self, a_k_major: bool, b_k_major: bool) -> dict[str, int]:
         vectors = self.tile[1] // self.lanes

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.dtypes import ITEMSIZE, wide
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
-from isaac_py.ops.gemm.base import COMBINE, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.gemm.base import COMBINE
 from isaac_py.ops.gemm.cpu import CpuFamily, even_part
 from isaac_py.ops.gemm.problem import Gemm
 
@@ -24,7 +25,7 @@ class CpuSkinny(CpuFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "cpu" or not runs_dtype(device, dtype):
+        if not serves("cpu", device, dtype):
             return {}
         return {"tile_m": tuple(_EFFICIENCY), "swap": (0, 1)}
 
@@ -35,13 +36,13 @@ class CpuSkinny(CpuFamily):
     @property
     def tile(self) -> tuple[int, int, int]:
         # Totals stay in the first-level cache. Their rows, and A's, fall in different sets of it.
-        cols = 16384 // ITEMSIZE[accumulator(self.dtype)] // self.tile_m // 16 * 16 + 16
+        cols = 16384 // ITEMSIZE[wide(self.dtype)] // self.tile_m // 16 * 16 + 16
         return self.tile_m, cols, 2048 if self.tile_m <= 2 else 1024
 
     def valid(self) -> bool:
         rows, cols, depth = self.tile
         values = rows * (cols + depth + 16)
-        return values * ITEMSIZE[accumulator(self.dtype)] <= self.device.shared_bytes
+        return values * ITEMSIZE[wide(self.dtype)] <= self.device.shared_bytes
 
     def accepts(self, problem: Gemm) -> bool:
         return 1 in (problem.a if self.swap else problem.b)[-2:]
@@ -57,7 +58,7 @@ class CpuSkinny(CpuFamily):
             tile=(1, cols, rows, depth) if self.swap else (1, rows, cols, depth),
             step_flops=2.0 * rows * cols * depth,
             step_bytes=0.75 * cols * depth * ITEMSIZE[self.dtype],
-            finish_bytes=5 * (1 + self.swap) * rows * cols * ITEMSIZE[accumulator(self.dtype)],
+            finish_bytes=5 * (1 + self.swap) * rows * cols * ITEMSIZE[wide(self.dtype)],
             rate=self.rate,
             efficiency=_EFFICIENCY[self.tile_m],
         )

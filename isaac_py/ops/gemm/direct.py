@@ -7,7 +7,8 @@ from functools import cached_property
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
-from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks
 
 _THREADS = 256
 # Lanes along batch, m and n (the rest run along K), then a thread's rows and columns.
@@ -43,7 +44,7 @@ class Direct(GemmFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "gpu" or device.max_threads < _THREADS or not runs_dtype(device, dtype):
+        if not serves("gpu", device, dtype) or device.max_threads < _THREADS:
             return {}
         return _SPACE
 

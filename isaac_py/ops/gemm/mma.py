@@ -6,7 +6,7 @@ from functools import cached_property
 
 from isaac_py.core.ceilings import cluster_share
 from isaac_py.core.device import MAX_CLUSTER, Device
-from isaac_py.core.dtypes import FLOATS, ITEMSIZE, accumulator
+from isaac_py.core.dtypes import FLOATS, ITEMSIZE, wide
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, inbox_bytes, resident_blocks
@@ -92,7 +92,7 @@ class Mma(GemmFamily):
     @cached_property
     def _shared_bytes(self) -> dict[tuple[bool, bool], int]:
         planes = self._warp_grid[2]
-        sums = planes * self.tile_m * (self.tile_n + 8) * ITEMSIZE[accumulator(self.dtype)]
+        sums = planes * self.tile_m * (self.tile_n + 8) * ITEMSIZE[wide(self.dtype)]
         sums = max(sums, planes * inbox_bytes(self.tile_m, self.tile_n, self.dtype))
         stages = {
             (a, b): self._stage_bytes(self.tile_m, a) + self._stage_bytes(self.tile_n, b)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from isaac_py.core.device import Device
 from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
-from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks
 from isaac_py.ops.gemm.problem import Gemm
 
 # Threads along m and n, a thread's squares along m and n, and the depth of a step.
@@ -36,7 +37,7 @@ class Quads(GemmFamily):
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
         # CUDA has tensor cores, or asynchronous copies, for these shapes.
-        fits = device.backend == "opencl" and device.kind == "gpu" and runs_dtype(device, dtype)
+        fits = device.backend == "opencl" and serves("gpu", device, dtype)
         return _SPACE if fits and dtype in ("float32", "float64") else {}
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isaac_py.core.dtypes import UNIT_ROUNDOFF, accumulator
+from isaac_py.core.dtypes import UNIT_ROUNDOFF, wide
 from isaac_py.core.op import Expected
 
 _erf = np.vectorize(math.erf, otypes=[float])
@@ -45,9 +45,9 @@ def expected_gemm(
         roundings = 4 + 2 * math.sqrt(a.shape[-1]) + 8 * bool(terms or activation or alpha != 1)
         # A float64 reference errs as much as what it judges, and 16-bit tensor cores truncate.
         roundings *= 1 if dtype == "float32" else 4
-        tolerance = UNIT_ROUNDOFF[accumulator(dtype)] * roundings * size
-        if dtype != accumulator(dtype):
+        tolerance = UNIT_ROUNDOFF[wide(dtype)] * roundings * size
+        if dtype != wide(dtype):
             tolerance = tolerance + UNIT_ROUNDOFF[dtype] * np.abs(values)
     return Expected(
-        values, tolerance + _SMALLEST[dtype] * (1 + a.shape[-1] * (dtype == accumulator(dtype)))
+        values, tolerance + _SMALLEST[dtype] * (1 + a.shape[-1] * (dtype == wide(dtype)))
     )

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.dtypes import ITEMSIZE, wide
 from isaac_py.core.family import Tiling
-from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.gemm.base import COMBINE, MAX_SPLIT, GemmFamily, resident_blocks
 
 _STATIC_SHARED_BYTES = 48 << 10
 
@@ -25,7 +26,7 @@ class Tiled(GemmFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "gpu" or not runs_dtype(device, dtype):
+        if not serves("gpu", device, dtype):
             return {}
         # Where tensor cores do the large problems, this family is left with the small ones.
         outdone = device.arch >= 80 and (ITEMSIZE[dtype] == 2 or device.arch == 90)
@@ -53,7 +54,7 @@ class Tiled(GemmFamily):
 
     @property
     def _words(self) -> int:
-        return ITEMSIZE[accumulator(self.dtype)] // 4
+        return ITEMSIZE[wide(self.dtype)] // 4
 
     @property
     def _shared_bytes(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from isaac_py.core.device import Device
-from isaac_py.core.dtypes import C_TYPE, ITEMSIZE, accumulator
+from isaac_py.core.dtypes import C_TYPE, ITEMSIZE, wide
 from isaac_py.core.family import Family, Tiling
 from isaac_py.core.launch import Launch, Schedule, Signature, Source
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div
@@ -21,10 +21,6 @@ _LAYOUT += ("parts", "parts_log2", "first_wave", "ahead", "admits_early")
 _WHOLE_ROW = 1 << 62
 
 
-def runs_dtype(device: Device, dtype: str) -> bool:
-    return device.has_float64 or dtype != "float64"
-
-
 def log2_above(count: int) -> int:
     return (count - 1).bit_length()
 
@@ -34,13 +30,13 @@ def gpu_threads(device: Device, wanted: int) -> int:
 
 
 def _types(dtype: str) -> dict[str, int | str]:
-    return {"stored": C_TYPE[dtype], "acc": C_TYPE[accumulator(dtype)], "itemsize": ITEMSIZE[dtype]}
+    return {"stored": C_TYPE[dtype], "acc": C_TYPE[wide(dtype)], "itemsize": ITEMSIZE[dtype]}
 
 
 @cache
 def _source(template: str, dtype: str, **constants: int | str) -> Source:
     sizes = (*_PROBLEM, *(f"{name}_pitch" for name in MATRICES), *_LAYOUT)
-    signature = Signature(_POINTERS, sizes, (("eps", accumulator(dtype)),))
+    signature = Signature(_POINTERS, sizes, (("eps", wide(dtype)),))
     plain = {
         name: int(each) if isinstance(each, bool) else each for name, each in constants.items()
     }
@@ -124,9 +120,7 @@ class NormFamily(Family[Norm]):
         """Add the launch that writes the results, and backward the one that adds its partials."""
         partials = 0
         if problem.backward and (groups > 1 or self.device.kind == "cpu"):
-            partials = schedule.scratch(
-                groups * 2 * problem.width * ITEMSIZE[accumulator(self.dtype)]
-            )
+            partials = schedule.scratch(groups * 2 * problem.width * ITEMSIZE[wide(self.dtype)])
         layout |= {"groups": groups, "shares": shares}
         launch = self.launch(
             problem, source, groups * shares, threads, (moments, partials), **layout

@@ -8,8 +8,8 @@ from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.elementwise.fit import even_blocks, native_lanes, near_native, streamed_bytes
-from isaac_py.ops.layer_norm.base import GRADIENTS, MOMENTS_BYTES, NormFamily, runs_dtype
+from isaac_py.ops.fit import even_blocks, native_lanes, near_native, serves, streamed_bytes
+from isaac_py.ops.layer_norm.base import GRADIENTS, MOMENTS_BYTES, NormFamily
 from isaac_py.ops.layer_norm.problem import Norm
 
 CPU = "layer_norm/cpu.cl"
@@ -34,7 +34,7 @@ class Cpu(NormFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "cpu" or not runs_dtype(device, dtype):
+        if not serves("cpu", device, dtype):
             return {}
         return {"lanes": (4, 8, 16), "block_elements": _BLOCK_ELEMENTS}
 

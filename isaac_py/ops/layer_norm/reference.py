@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from isaac_py.core.dtypes import UNIT_ROUNDOFF, accumulator, numpy_dtype
+from isaac_py.core.dtypes import UNIT_ROUNDOFF, numpy_dtype, wide
 from isaac_py.core.op import Expected
 
 _ROUNDINGS = 24  # of the accumulator, on the way to one result
@@ -14,7 +14,7 @@ _SMALLEST_FLOAT16 = 2.0**-24
 def _expected(dtype: str, values: np.ndarray, magnitude: np.ndarray) -> Expected:
     """`magnitude` is that of the terms that were added to give `values`."""
     tolerance = UNIT_ROUNDOFF[dtype] * np.abs(values) + _SMALLEST_FLOAT16 * (dtype == "float16")
-    tolerance += _ROUNDINGS * UNIT_ROUNDOFF[accumulator(dtype)] * magnitude
+    tolerance += _ROUNDINGS * UNIT_ROUNDOFF[wide(dtype)] * magnitude
     return Expected(values.astype(np.float64), tolerance.astype(np.float64))
 
 
@@ -46,8 +46,7 @@ def expected_forward(
 ) -> list[Expected]:
     """The result, then the sum if there is a residual."""
     if residual is not None:
-        wide = accumulator(dtype)
-        x = (x.astype(wide) + residual.astype(wide)).astype(numpy_dtype(dtype))
+        x = (x.astype(wide(dtype)) + residual.astype(wide(dtype))).astype(numpy_dtype(dtype))
     y, _ = _normalised(_wide(x, dtype), tuple(range(axis % x.ndim, x.ndim)), eps, centred)
     weight, bias = _wide(weight, dtype, 1.0), _wide(bias, dtype)
     result = _expected(dtype, y * weight + bias, (np.abs(y) + 1) * np.abs(weight) + np.abs(bias))

@@ -7,17 +7,17 @@ from functools import cached_property
 
 from isaac_py.core.ceilings import cluster_share
 from isaac_py.core.device import MAX_CLUSTER, Device
-from isaac_py.core.dtypes import ITEMSIZE, accumulator
+from isaac_py.core.dtypes import ITEMSIZE, wide
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule, Source
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div, round_up
+from isaac_py.ops.fit import serves
 from isaac_py.ops.layer_norm.base import (
     GRADIENTS,
     MOMENTS_BYTES,
     NormFamily,
     gpu_threads,
     log2_above,
-    runs_dtype,
 )
 from isaac_py.ops.layer_norm.problem import Norm
 
@@ -54,7 +54,7 @@ class GpuFamily(NormFamily):
     @property
     def words(self) -> int:
         """The registers that one accumulated value takes."""
-        return ITEMSIZE[accumulator(self.dtype)] // 4
+        return ITEMSIZE[wide(self.dtype)] // 4
 
     def blocks_a_unit(self, threads: int, registers: int) -> int:
         unit_threads = {75: 1024, 80: 2048, 90: 2048, 100: 2048}.get(self.device.arch, 1536)
@@ -145,7 +145,7 @@ class Rows(InRegisters):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "gpu" or not runs_dtype(device, dtype):
+        if not serves("gpu", device, dtype):
             return {}
         return {
             "values": _VALUES[ITEMSIZE[dtype]],
@@ -273,7 +273,7 @@ class Split(InRegisters):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        return {"values": (8, 16)} if device.kind == "gpu" and runs_dtype(device, dtype) else {}
+        return {"values": (8, 16)} if serves("gpu", device, dtype) else {}
 
     def tiling(self) -> Tiling:
         threads = gpu_threads(self.device, 256)

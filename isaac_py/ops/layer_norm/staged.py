@@ -8,7 +8,8 @@ from isaac_py.core.device import Device
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import ceil_div, round_up
-from isaac_py.ops.layer_norm.base import MOMENTS_BYTES, log2_above, runs_dtype
+from isaac_py.ops.fit import serves
+from isaac_py.ops.layer_norm.base import MOMENTS_BYTES, log2_above
 from isaac_py.ops.layer_norm.problem import Norm
 from isaac_py.ops.layer_norm.rows import GpuFamily
 
@@ -29,7 +30,7 @@ class Staged(GpuFamily):
 
     @classmethod
     def space(cls, device: Device, dtype: str) -> Mapping[str, Sequence[int]]:
-        if device.kind != "gpu" or device.max_threads < _THREADS or not runs_dtype(device, dtype):
+        if not serves("gpu", device, dtype) or device.max_threads < _THREADS:
             return {}
         return {"depth": (16, 32)}
 

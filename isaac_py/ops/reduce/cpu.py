@@ -9,7 +9,7 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import ceil_div
-from isaac_py.ops.elementwise.fit import (
+from isaac_py.ops.fit import (
     CPU_BLOCKS_A_UNIT,
     GRAINS_KB,
     cpu_blocks,

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from isaac_py.core.dtypes import FLOATS
+from isaac_py.core.dtypes import FLOATS, wide
 from isaac_py.core.operand import Operand, Shape
-from isaac_py.ops.elementwise.formula import Formula, wide
+from isaac_py.ops.elementwise.formula import Formula
 from isaac_py.ops.elementwise.walk import Axes, Walk, modelled_dtype, outermost_first, stored_bytes
 
 REDUCTIONS = ("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "norm")

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from isaac_py.core.dtypes import FLOATS, UNIT_ROUNDOFF, numpy_dtype
+from isaac_py.core.dtypes import FLOATS, UNIT_ROUNDOFF, numpy_dtype, wide
 from isaac_py.core.op import Expected
-from isaac_py.ops.elementwise.formula import wide
 from isaac_py.ops.reduce.problem import CHOOSERS, result_dtype
 
 _ROUNDINGS = 24  # no path through the trees and compensated sums is much longer

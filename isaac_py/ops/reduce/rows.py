@@ -8,7 +8,7 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div
-from isaac_py.ops.elementwise.fit import serves
+from isaac_py.ops.fit import serves
 from isaac_py.ops.reduce.base import (
     COMBINE,
     MAX_SPLIT,

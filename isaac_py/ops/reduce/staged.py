@@ -8,8 +8,8 @@ from isaac_py.core.dtypes import ITEMSIZE
 from isaac_py.core.family import Tiling
 from isaac_py.core.launch import Schedule
 from isaac_py.core.operand import VECTOR_BYTES, ceil_div, inverse
-from isaac_py.ops.elementwise.fit import serves
 from isaac_py.ops.elementwise.walk import Walk
+from isaac_py.ops.fit import serves
 from isaac_py.ops.reduce.base import RESIDENT_THREADS, ReduceFamily
 from isaac_py.ops.reduce.problem import Reduction
 
