@@ -5,11 +5,12 @@ Those that update an array do so in place, and return it. Transpose a matrix by 
 
 from typing import Any
 
-from isaac_py.ops.elementwise.api import elementwise
+from isaac_py.ops.elementwise.api import elementwise, prepare_elementwise
+from isaac_py.ops.elementwise.operands import Named
 from isaac_py.ops.gemm import api as products
 from isaac_py.ops.reduce.api import dot, norm, transform_reduce
 from isaac_py.runtime.dispatch import operation, request_of
-from isaac_py.runtime.planner import Request
+from isaac_py.runtime.planner import Planner, Request
 
 __all__ = ["asum", "axpy", "copy", "dot", "gemm", "gemv", "ger", "iamax", "nrm2", "scal"]
 
@@ -85,12 +86,21 @@ def gemv(alpha: float, a: Any, x: Any, beta: float, y: Any) -> Request:
     return _gemm(a, x, y, alpha=alpha, beta=beta, out=y)
 
 
+def _prepare_ger(planner: Planner, named: Named) -> None:
+    """Stands x up as a column, which a view of it would do again on every call."""
+    x = planner.inputs[slot := named.arrays.index("x")]
+    planner.inputs[slot] = x._replace(shape=(*x.shape, 1), strides=(*x.strides, 0))
+    prepare_elementwise(planner, named)
+
+
 @operation
 def ger(alpha: float, x: Any, y: Any, a: Any) -> Request:
     """`a = alpha * outer(x, y) + a`"""
     _check_ranks(1, x=x, y=y)
     _check_ranks(2, a=a)
-    return _elementwise("alpha * x * y + a", alpha=_scalar(alpha), x=x[:, None], y=y, a=a, out=a)
+    operands = {"alpha": _scalar(alpha), "x": x, "y": y, "a": a}
+    recipe, inputs, _, scalars = _elementwise("alpha * x * y + a", **operands)
+    return recipe._replace(prepare=_prepare_ger), inputs, a, scalars
 
 
 @operation

@@ -31,6 +31,8 @@ CALLS = {
     "0-d result": lambda a, b, v: isaac.sum(a),
     "several results": lambda a, b, v: isaac.layer_norm_backward(a, b, v),
     "scratch and a wrapped result": lambda a, b, v: isaac.xnor_matmul(a, b, threshold=0).words,
+    "a method": lambda a, b, v: isaac.pack_signs(a, 0).unpack("float32"),
+    "an input that is reshaped": lambda a, b, v: isaac.blas.ger(2.0, v, b[0], a),
     "in place": lambda a, b, v: isaac.blas.axpy(2.0, a, isaac.blas.copy(a, b)),
 }
 

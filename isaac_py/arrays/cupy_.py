@@ -75,7 +75,7 @@ class CuPy(Library):
 
     def allocator(self, like: Any, result: Operand) -> Callable[[], tuple[Any, int]]:
         shape, dtype = result.shape, numpy_dtype(result.dtype)
-        strides = byte_strides(result)
+        strides, nbytes = byte_strides(result), result.span()[1]
 
         def allocate() -> tuple[Any, int]:
             array = _blank_array()
@@ -83,8 +83,9 @@ class CuPy(Library):
             return array, array.data.ptr
 
         def allocate_reordered() -> tuple[Any, int]:
-            array, address = allocate()
-            return cupy.ndarray(shape, dtype, array.data, strides), address
+            array, memory = _blank_array(), cupy.cuda.alloc(nbytes)
+            array._init(shape, dtype, memory, strides)
+            return array, memory.ptr
 
         return _on_device(like.data.device_id, allocate_reordered if strides else allocate)
 

@@ -107,18 +107,21 @@ class PackedSigns:
             )
         return PackedSigns(move(self.words), self.packing)
 
-    def unpack(self, dtype: Any = "int8") -> Any:
+    @operation
+    def unpack(self, dtype: Any = "int8") -> Request:
         """An array of -1 and +1, or of False and True."""
         name = dtype_name(dtype)
         if name not in ITEMSIZE or name.startswith("uint"):
             raise TypeError(
                 f"dtype {name} cannot hold signs; use a float, a signed integer or bool"
             )
-        return _unpacked(self.words, (self.packing, name))
+        return Recipe(_prepare_unpack, ("words",), (self.packing, name)), (self.words,), None, ()
 
-    def to_packbits(self, bitorder: str = "big") -> Any:
+    @operation
+    def to_packbits(self, bitorder: str = "big") -> Request:
         """What `numpy.packbits(signs > 0, self.axis, bitorder)` gives, in the words' library."""
-        return _to_bytes(self.words, (self.packing, _is_big(bitorder)))
+        options = self.packing, _is_big(bitorder)
+        return Recipe(_prepare_to_bytes, ("words",), options), (self.words,), None, ()
 
     @staticmethod
     def from_packbits(
@@ -237,22 +240,12 @@ def _prepare_unpack(planner: Planner, options: tuple[Packing, str]) -> None:
     unpack(0, result, packing.axis, planner.device, planner.schedule)
 
 
-@operation
-def _unpacked(words: Any, options: tuple[Packing, str]) -> Request:
-    return Recipe(_prepare_unpack, ("words",), options), (words,), None, ()
-
-
 def _prepare_to_bytes(planner: Planner, options: tuple[Packing, bool]) -> None:
     packing, big = options
     axis, length = packing
     packing.checked_shape(words := planner.inputs[0], "these signs")
     result = planner.result("uint8", Packing(axis, ceil_div(length, 8)).shape_of(words.shape))
     recode(result, axis, 0, length, False, big, planner.device, planner.schedule)
-
-
-@operation
-def _to_bytes(words: Any, options: tuple[Packing, bool]) -> Request:
-    return Recipe(_prepare_to_bytes, ("words",), options), (words,), None, ()
 
 
 def _prepare_from_bytes(planner: Planner, options: tuple[int | None, int, bool]) -> None:
