@@ -3,6 +3,9 @@
 Each array has an allocation of its own, which ends with the aligned 16 bytes that hold its last
 element: kernels read such vectors whole. It exits with 1 on any finding, or if a planted stray
 write goes unnoticed. Findings go to standard error.
+
+racecheck does not follow the order that __syncwarp gives into a barrier's arrival. The two families
+that rely on it are therefore built, for that tool, with every lane arriving in place of one.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -19,7 +23,7 @@ from tables import header, row
 
 import isaac_py as isaac
 from isaac_py.core.device import Device
-from isaac_py.core.launch import Schedule
+from isaac_py.core.launch import Launch, Schedule
 from isaac_py.core.op import Case, Op
 from isaac_py.core.operand import VECTOR_BYTES, round_up
 from isaac_py.ops import OP_NAMES, find_op
@@ -32,9 +36,17 @@ from isaac_py.tuning.tasks import schedules
 TOOLS = "memcheck", "racecheck"
 OTHERS, PLANTED = "packing and copies", "planted"
 RUNS_A_VARIANT = 3
+ONE_LANE_ARRIVES = "gemm/wgmma_split.cu", "gemm/dmma.cu"
 
 
-def runs(part: str, device: Device, kernels: int) -> Iterator[tuple[Op, Case, Schedule]]:
+def built_for(tool: str, launch: Launch) -> Launch:
+    source = launch.source
+    if tool == "racecheck" and source.template in ONE_LANE_ARRIVES:
+        source = replace(source, constants=source.constants | {"arriving_lanes": 32})
+    return launch._replace(source=source)
+
+
+def runs(tool: str, part: str, device: Device, kernels: int) -> Iterator[tuple[Op, Case, Schedule]]:
     """The probes, on so many kernels of each family."""
     name, dtype = part.split()
     op, rng, uses = find_op(name), np.random.default_rng(list(dtype.encode())), Counter[str]()
@@ -44,6 +56,7 @@ def runs(part: str, device: Device, kernels: int) -> Iterator[tuple[Op, Case, Sc
             rng.permutation(len(members))[:kernels], op.probes(dtype, False)
         ):
             for schedule in schedules(case, members[index]):
+                schedule.launches = [built_for(tool, each) for each in schedule.launches]
                 variants = [launch.source.identity for launch in schedule.launches]
                 if min(uses[each] for each in variants) < RUNS_A_VARIANT:
                     uses.update(variants)
@@ -89,7 +102,7 @@ def call_the_others() -> None:
     cupy.cuda.Device().synchronize()
 
 
-def sanitised(part: str, device: Device, kernels: int) -> None:
+def sanitised(tool: str, part: str, device: Device, kernels: int) -> None:
     """What runs inside the tool."""
     driver = driver_for(device)
     if part == PLANTED:
@@ -99,7 +112,7 @@ def sanitised(part: str, device: Device, kernels: int) -> None:
     elif part == OTHERS:
         call_the_others()
     else:
-        for each in runs(part, device, kernels):
+        for each in runs(tool, part, device, kernels):
             run(device, *each)
     print("variants", len(driver.loaded))
 
@@ -109,7 +122,7 @@ def sanitise(tool: str, part: str, kernels: int) -> tuple[int, str]:
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     # Bindings ask the driver for functions that it may not have.
     command += ["--report-api-errors", "no"]
-    command += [sys.executable, __file__, "--inside", part, "--kernels", str(kernels)]
+    command += [sys.executable, __file__, "--inside", tool, part, "--kernels", str(kernels)]
     done = subprocess.run(command, capture_output=True, text=True)
     ran = re.search(r"^variants (\d+)", done.stdout, re.M)
     clean = ran and not done.returncode and re.search(r"SUMMARY: 0 ", done.stdout)
@@ -122,16 +135,16 @@ def sanitise(tool: str, part: str, kernels: int) -> tuple[int, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", type=int, default=2, help="of each family and dtype")
-    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    parser.add_argument("--inside", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     device, kernels = find_device("cuda"), arguments.kernels
     if arguments.inside:
-        sanitised(arguments.inside, device, kernels)
+        sanitised(*arguments.inside, device, kernels)
         return 0
     # Each part has a process of its own, since the tools are slow and a finding ends the process.
     dtypes = ((name, dtype) for name in OP_NAMES for dtype in find_op(name).dtypes)
     parts = [f"{name} {dtype}" for name, dtype in dtypes if dtype != "bfloat16"]
-    planned = (each for part in parts for *_, each in runs(part, device, kernels))
+    planned = (each for job in product(TOOLS, parts) for *_, each in runs(*job, device, kernels))
     with Lab(device) as lab:
         list(lab.compile(launch.source for each in planned for launch in each.launches))
     parts, failed = [*parts, OTHERS], False

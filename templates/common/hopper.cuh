@@ -29,6 +29,12 @@ DEVICE bool elected() {
     return chosen;
 }
 
+// One lane arrives for its warp. racecheck credits that to the lane alone, even after __syncwarp,
+// so benchmarks/check_sanitizer.py sets this to 32.
+#ifndef ARRIVING_LANES
+#define ARRIVING_LANES 1
+#endif
+
 // Each thread keeps its own position in the ring. With BLOCKS > 1, the blocks of a cluster fill
 // each other's stages, so a stage is free only once all their consumers have released it.
 template <int STAGE_COUNT, int BLOCKS = 1>
@@ -44,7 +50,7 @@ struct Ring {
         if (threadIdx.x == 0) {
             UNROLLED for (int i = 0; i < STAGE_COUNT; ++i) {
                 barrier_init(barriers + 16 * i, producer_arrivals);
-                barrier_init(barriers + 16 * i + 8, consumer_warps * BLOCKS);
+                barrier_init(barriers + 16 * i + 8, consumer_warps * BLOCKS * ARRIVING_LANES);
             }
             asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         }
@@ -55,11 +61,14 @@ struct Ring {
     DEVICE void advance() { if (++stage == stages_in_use) { stage = 0; phase ^= 1; } }
 
     // Every lane of a consumer warp calls this, once the warp has finished with stage `which`.
-    // One lane arrives for all, so a warp whose lanes read the stage themselves must sync first.
+    // A warp whose lanes read the stage themselves must sync first.
     DEVICE void release(u32 which) const {
         const u32 empty = barriers + 16 * which + 8, lane = threadIdx.x % 32;
-        if (lane >= BLOCKS) return;
-        if (BLOCKS > 1) asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty, lane)) : "memory");
+        if (ARRIVING_LANES > 1) for (int block = 0; block < BLOCKS; ++block) arrive_in(block, empty);
+        else if (lane < BLOCKS) arrive_in(lane, empty);
+    }
+    DEVICE static void arrive_in(u32 block, u32 empty) {
+        if (BLOCKS > 1) asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty, block)) : "memory");
         else barrier_arrive(empty);
     }
     // Consumers call this last: another block's releases must find this one alive. A cluster

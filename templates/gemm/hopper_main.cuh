@@ -47,7 +47,7 @@ DEVICE void produce(const Args* args, StageRing ring, char* shared, u32 tiles, i
         rework_step(args, shared + behind.stage * STAGE_BYTES, notes >> 8 * (LAG - 1));
         publish_shared();
         __syncwarp();
-        if (elected()) barrier_arrive(behind.full());
+        if (ARRIVING_LANES > 1 || elected()) barrier_arrive(behind.full());
         behind.advance();
     };
 #endif
@@ -118,7 +118,7 @@ KERNEL(THREADS, RESIDENT) {
     // Plain copies arrive in any order, and more of them would only delay the first step.
     if (!REWORKS && !all_mapped(args)) ring.stages_in_use = MIN(STAGES, 6);
     if (warp == 4 && elected()) prefetch_maps(args);
-    ring.init(REWORKS ? 5 : all_mapped(args) ? 1 : 129, CONSUMERS * 4);
+    ring.init(REWORKS ? 1 + 4 * ARRIVING_LANES : all_mapped(args) ? 1 : 129, CONSUMERS * 4);
     if (warp < 4) {
         if (TRADES_REGISTERS) shed_registers<PRODUCER_REGISTERS>();
         if (warp == TMA_WARP || REWORKS || !all_mapped(args)) produce(args, ring, shared, tiles, warp);
