@@ -3,7 +3,7 @@
 choose     host time to pick a kernel for a new shape, with each H100 model; needs no device
 picks      the share of the exhaustive best that the models in use reach, on fresh shapes
 full       a whole tune from an empty cache: its duration, and its largest process
-transfer   the pick of the nearest shipped model, then that of a 60 s tune from an empty cache
+transfer   the pick of the H100's models on another GPU, then after a 60 s tune from an empty cache
 
 OPTIONS, such as --op gemm --dtype float16, go to `isaac tune` and `isaac evaluate`.
 """
@@ -28,6 +28,7 @@ from isaac_py.core.device import Device
 from isaac_py.core.paths import SHIPPED_MODELS
 from isaac_py.ops import OP_NAMES, find_op
 from isaac_py.predictor.model import Model
+from isaac_py.runtime.devices import find_device
 from isaac_py.tuning.sampling import sample_shapes
 from isaac_py.tuning.tasks import Job
 
@@ -85,11 +86,14 @@ def full(options: list[str]) -> None:
 
 def transfer(home: Path, options: list[str], budget: str, count: str) -> None:
     """The tune comes first, so that it finds nothing compiled. Both meet the same shapes."""
+    # As the user's own, the H100's models come before those shipped for this device.
+    models, untouched = home / "models" / find_device(None).key, SHIPPED_MODELS / "h100"
+    shutil.copytree(untouched, models)
     isaac("tune", "--budget", budget, *options)
-    models, aside = home / "models", home / "models-aside"
+    tuned = shutil.move(models, home / "tuned")
     header("Op", "dtype", "Model", "Geometric mean", "5th percentile")
-    for label, move in (("Untouched", (models, aside)), (f"After {budget}", (aside, models))):
-        shutil.move(*move)
+    for label, source in ("Untouched", untouched), (f"After {budget}", tuned):
+        shutil.copytree(source, models, dirs_exist_ok=True)
         for each in evaluated(options, count):
             figures = f"{each['geomean']:.3f}", f"{each['p5']:.3f}"
             row(f"`{each['op']}`", each["dtype"], label, *figures)
