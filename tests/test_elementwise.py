@@ -12,6 +12,8 @@ import isaac_py as isaac
 from isaac_py import blas
 from isaac_py.ops.elementwise.op import OP
 from isaac_py.ops.elementwise.syntax import FUNCTIONS, MATH_FUNCTIONS
+from isaac_py.runtime.dispatch import forget_prepared_calls
+from isaac_py.runtime.planner import Planner
 from tests.support import devices_for_kernels, families, forcing, label, needs_cpu, random
 from tests.views import views
 
@@ -223,3 +225,31 @@ def test_a_new_result_has_the_order_that_its_inputs_share(library, shape):
             np.testing.assert_array_equal(library.get(result), x - other + bias)
             strides = result.stride() if hasattr(result, "stride") else result.strides
             assert (strides[1] < strides[3]) == (like.strides[1] < like.strides[3])
+
+
+@needs_cpu
+@pytest.mark.parametrize("dtype", OP.dtypes)
+def test_axpy_runs_the_kernel_that_was_tuned_and_warmed(dtype):
+    x, y = random((9000,), dtype), random((9000,), dtype, seed=1)
+    with mock.patch.object(Planner, "solve") as solve:
+        blas.axpy(0.5, x, y)
+    forget_prepared_calls()
+    assert solve.call_args.args[1].walk.formula == OP.case("9000", dtype).problem.walk.formula
+
+
+@needs_cpu
+@pytest.mark.parametrize(
+    ("text", "s"),
+    [
+        ("x * s", 0.1),
+        ("x * s", 1e300),
+        ("x * (s * s) + s", 0.1),
+        ("x * (s / 1e-60)", 1e-61),
+        ("where(s, x, -x) + s", 1e-60),
+    ],
+)
+def test_a_python_float_is_rounded_only_where_it_meets_an_array(text, s):
+    x = np.array([1, -4, 0.5], np.float32)
+    with np.errstate(over="ignore"):
+        wanted = eval(text, NUMPY, {"x": x, "s": s})
+    np.testing.assert_array_equal(isaac.elementwise(text, x=x, s=s), wanted, strict=True)

@@ -4,6 +4,7 @@ The C uses the macros of templates/elementwise/lanes.h, so it serves scalars and
 """
 
 import math
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -98,6 +99,14 @@ class _Writer:
             return self.declare(dtype, f"SPLAT($, {number:d})")
         text = number.hex() + "f" * (not self._has_float64)
         return self.declare("float", f"SPLAT($, {text if math.isfinite(number) else 'INFINITE'})")
+
+    def narrow(self, scalar: _Value) -> bool:
+        """Holds a Python float in float32, if each of its uses would round it to that anyway."""
+        declaration, *uses = filter(re.compile(rf"\b{scalar.name}\b").search, self.statements)
+        if scalar.dtype != "float" or not all(f"= CONVERT(f32, {scalar.name});" in x for x in uses):
+            return False
+        self.statements[self.statements.index(declaration)] = declaration.replace("f64", "f32")
+        return True
 
     def cast(self, value: _Value, dtype: str) -> _Value:
         if value.dtype == dtype:
@@ -197,7 +206,6 @@ def write_formula(
 ) -> Formula:
     """`arrays` and `scalars` are names with their dtypes, in the order of their slots."""
     writer = _Writer(has_float64)
-    passed = tuple(writer.strong("float" if "float" in dtype else "int") for _, dtype in scalars)
     named = {name: writer.declare(dtype, f"x{i}") for i, (name, dtype) in enumerate(arrays)}
     for i, (name, dtype) in enumerate(scalars):
         named[name] = writer.declare(dtype, f"SPLAT($, args->s{i})")
@@ -213,5 +221,11 @@ def write_formula(
             literal = last.leaf if last.operation == "number" else None
             values.append(writer.apply(operation, *(values[i] for i in arguments), literal=literal))
     dtype = writer.strong(values[-1].dtype)
-    result = f"const V({C_TYPE[wide(dtype)]}) y = {values[-1].name};"
-    return Formula(" ".join([*writer.statements, result]), dtype, passed)
+    writer.statements.append(f"const V({C_TYPE[wide(dtype)]}) y = {values[-1].name};")
+    passed = tuple(
+        "float32"
+        if writer.narrow(named[name])
+        else writer.strong("float" if "float" in kind else "int")
+        for name, kind in scalars
+    )
+    return Formula(" ".join(writer.statements), dtype, passed)

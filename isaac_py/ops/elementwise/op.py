@@ -39,10 +39,7 @@ class ElementwiseOp(Op):
         y = Operand.dense(dtype, x.shape)
         if match["bias"]:
             x = Operand.dense(dtype, x.shape[-1:])
-        # Scalars travel as float32, which every device has.
-        formula = write_formula(
-            AXPY, (("x", dtype), ("y", dtype)), (("alpha", "float"),), dtype == "float64"
-        )
+        formula = write_formula(AXPY, (("x", dtype), ("y", dtype)), (("alpha", "float"),))
         return Case(as_elementwise(formula, (x, y), y), (x, y), (y,), (ALPHA,))
 
     def shape_from_row(self, row: Mapping[str, str]) -> str:
