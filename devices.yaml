@@ -18,6 +18,7 @@ devices:
     gb_per_s: 4300
     cluster_groups: *hopper_groups
     tflops: *hopper
+    models: {cuda: h200}
 
 # For devices that are not listed. These only rank kernels before a tune.
 estimates:

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -48,32 +49,49 @@ def test_shipped_models_serve_their_devices_and_match_todays_templates(path):
     assert shipped_rows(job, path.parent.name)["us"].notna().sum() > 20
 
 
-@each_h100_job
-def test_the_h100_has_every_model(job):
-    model = find_model(*job)
-    assert model.origin == "shipped"
-    assert model.header["versions"]["toolchain"].startswith("nvrtc")
+@pytest.mark.parametrize("folder", ["h100", "h100-opencl", "h200", "xeon", "zen2"])
+def test_each_device_has_every_model(folder):
+    device = job_of(SHIPPED_MODELS / folder / "gemm-float32.npz").device
+    for op, _, dtype in H100_JOBS:
+        model = find_model(op, device, dtype)
+        assert (model.origin, model.path.parent.name) == ("shipped", folder)
+        assert model.header["versions"]["toolchain"].startswith(device.runtime or "nvrtc")
 
 
-@pytest.mark.slow
-@each_model
-def test_every_shipped_kernel_compiles(path):
-    """One variant of each. OpenCL kernels are built by this machine's runtime."""
-    job = job_of(path)
-    if job.device.backend == "cuda":
-        pytest.importorskip("cuda.bindings.nvrtc")
-        builder = H100
-    else:
-        builder = next((each for each in working_devices() if each.kind == "cpu"), None)
-        if not builder:
-            pytest.skip("needs an OpenCL CPU device")
-        if job.device.vector_bytes > builder.vector_bytes:
-            pytest.skip("needs that CPU's instructions")
+def compile_kernels(path, builder):
+    """One variant of each."""
+    job = job_of(Path(path))
     kernels = tuple(find_model(*job).kernels)
     for kernel, sources in zip(kernels, probed_sources(job, kernels, False), strict=True):
         assert sources, f"no probe reaches {kernel.name}"
         for source in {each.template: each for each in sources[::-1]}.values():
             assert binary_for(source, builder)
+
+
+@pytest.mark.slow
+@each_model
+def test_every_shipped_kernel_compiles(path, tmp_path):
+    """OpenCL kernels are built by this machine's runtime."""
+    device = job_of(path).device
+    if device.backend == "cuda":
+        pytest.importorskip("cuda.bindings.nvrtc")
+        return compile_kernels(path, H100)
+    builder = next((each for each in working_devices() if each.kind == "cpu"), None)
+    if not builder:
+        pytest.skip("needs an OpenCL CPU device")
+    if device.vector_bytes <= builder.vector_bytes:
+        return compile_kernels(path, builder)
+    if not builder.runtime.startswith("Intel"):
+        pytest.skip("needs a runtime that builds for other CPUs")
+    # Nothing built there can run here, so it gets a process and a cache of its own.
+    code = f"""
+from isaac_py.backends.opencl import discover
+from tests.test_shipped import compile_kernels
+compile_kernels({str(path)!r}, discover()[{builder.index}])
+"""
+    foreign = {"CL_CONFIG_CPU_TARGET_ARCH": "skx", "ISAAC_HOME": tmp_path / "foreign"}
+    done = python(code, ISAAC_TEST_DEVICES="none", **foreign)
+    assert done.returncode == 0, done.stderr
 
 
 @each_h100_job
