@@ -41,8 +41,8 @@ def _opencl_works() -> bool:
 
 
 def set_up(*extras: str, without_gpu: tuple[str, ...] = ()) -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("isaac_py needs Python 3.11 or later")
+    if sys.version_info < (3, 15):
+        sys.exit("isaac_py needs Python 3.15 or later")
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     cuda = _cuda_extra()

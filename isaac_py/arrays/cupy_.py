@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 
@@ -26,10 +26,8 @@ from isaac_py.core.operand import Operand
 # cupy.ndarray(shape, dtype) is these two steps, behind argument handling that adds a third.
 _blank_array = partial(cupy.ndarray.__base__.__new__, cupy.ndarray)
 
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-
-def _on_device(index: int, function: FunctionT) -> FunctionT:
+def _on_device[FunctionT: Callable[..., Any]](index: int, function: FunctionT) -> FunctionT:
     """CuPy allocates on the current device, which need not be the arrays'."""
     if len(discover()) == 1:
         return function

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from isaac_py.core.device import Device
 from isaac_py.core.launch import Schedule, template_digest
@@ -49,11 +49,8 @@ class Tiling(NamedTuple):
     units: int = 1  # that work on a tile together; the costs above are those of one
 
 
-ProblemT = TypeVar("ProblemT", bound=Problem)
-
-
 @dataclass(frozen=True)
-class Family(ABC, Generic[ProblemT]):
+class Family[ProblemT: Problem](ABC):
     """A subclass is a family, its integer fields are the tunable parameters, and an instance is
     one kernel."""
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import wraps
 from operator import is_
-from typing import Any, ParamSpec
+from typing import Any
 
 from isaac_py.runtime.bound import BoundCall
 from isaac_py.runtime.planner import Request, common_library, make_plan
@@ -21,7 +21,6 @@ _SHORTCUTS_A_SHAPE, _REPEATS_A_SHAPE = 6, 3
 # What `inspect` raises on an array of another library, or on one with no plain memory.
 FOREIGN_ARRAY = (AttributeError, TypeError, RuntimeError)
 
-Parameters = ParamSpec("Parameters")
 
 _tables: list[OrderedDict[Hashable, Any]] = []
 
@@ -40,7 +39,9 @@ _table_lock = threading.Lock()
 requests: dict[Callable[..., Any], Callable[..., Request]] = {}
 
 
-def operation(make_request: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
+def operation[**Parameters](
+    make_request: Callable[Parameters, Request],
+) -> Callable[Parameters, Any]:
     """Turns a function that describes a call into one that runs it, and that `plan` and
     `explain` accept."""
     # By the first argument's shape, or by that argument if it is no array.

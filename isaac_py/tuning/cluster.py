@@ -16,7 +16,7 @@ from isaac_py.core.paths import user_folder, write_atomically
 from isaac_py.runtime.devices import find_device
 from isaac_py.tuning.station import Station, StationLostError
 from isaac_py.tuning.tasks import Job
-from isaac_py.tuning.worker import ResultT, Worker, WorkerError
+from isaac_py.tuning.worker import Worker, WorkerError
 
 _CONNECT_TIMEOUT_S = 15.0
 _GRACE_S = 150.0  # beyond a task's own limit: enough to start a process
@@ -30,7 +30,7 @@ def _child() -> Worker:
     return Worker()
 
 
-def _in_child(timeout_s: float, task: Callable[..., ResultT], *arguments: Any) -> ResultT:
+def _in_child[ResultT](timeout_s: float, task: Callable[..., ResultT], *arguments: Any) -> ResultT:
     return _child().call(timeout_s, task, *arguments)
 
 
@@ -75,7 +75,9 @@ class RemoteStation(Station):
             self._submit(60, _fill_cache, {p.name: p.read_bytes() for p in new if p.exists()})
             self._supplied |= new
 
-    def call(self, timeout_s: float, task: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    def call[ResultT](
+        self, timeout_s: float, task: Callable[..., ResultT], *arguments: Any
+    ) -> ResultT:
         result: ResultT = self._submit(timeout_s, _in_child, timeout_s, task, *arguments)
         return result
 

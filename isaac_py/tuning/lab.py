@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from isaac_py.core.ceilings import ceilings
 from isaac_py.core.device import Device
@@ -20,8 +20,6 @@ from isaac_py.tuning.tasks import Entry, Job, Timing
 from isaac_py.tuning.worker import WorkerError
 
 Reject = Callable[[str, str], None]  # told a kernel's name, and why it is out
-ItemT = TypeVar("ItemT")
-ResultT = TypeVar("ResultT")
 
 # A kernel is hopeless if its estimate is above both: so many times the best, and so many launches.
 _HOPELESS_RATIO, _HOPELESS_FLOORS = 2.2, 6.0
@@ -56,7 +54,9 @@ class Lab:
     def stations(self) -> int:
         return len(self._stations)
 
-    def _run(self, timeout_s: float, task: Callable[..., ResultT], job: Job, *rest: Any) -> ResultT:
+    def _run[ResultT](
+        self, timeout_s: float, task: Callable[..., ResultT], job: Job, *rest: Any
+    ) -> ResultT:
         """On the next free station. The work of one that is lost passes to another."""
         while True:
             with self._freed:
@@ -78,7 +78,7 @@ class Lab:
                     (self._stations.remove if lost else self._free.append)(station)
                     self._freed.notify_all()
 
-    def share(
+    def share[ItemT, ResultT](
         self, work: Callable[[ItemT], ResultT], items: Iterable[ItemT]
     ) -> Iterator[tuple[ItemT, ResultT]]:
         """Each item with its result, one item at a time for each station, as they finish."""

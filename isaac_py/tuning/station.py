@@ -6,7 +6,7 @@ from typing import Any
 
 from isaac_py.core.device import Device
 from isaac_py.runtime.devices import fault_of, survey
-from isaac_py.tuning.worker import ResultT, Worker
+from isaac_py.tuning.worker import Worker
 
 
 class StationLostError(Exception):
@@ -21,7 +21,9 @@ class Station:
     def supply(self, entries: Sequence[Path]) -> None:
         """Make these entries of the cache available there. A local station shares the cache."""
 
-    def call(self, timeout_s: float, task: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    def call[ResultT](
+        self, timeout_s: float, task: Callable[..., ResultT], *arguments: Any
+    ) -> ResultT:
         return self._worker.call(timeout_s, task, *arguments)
 
     def stop(self) -> None:

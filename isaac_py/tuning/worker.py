@@ -6,11 +6,9 @@ import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from isaac_py.core.errors import CompileError, DeviceError
-
-ResultT = TypeVar("ResultT")
 
 _START_TIMEOUT_S = 120.0
 
@@ -50,7 +48,9 @@ class Worker:
         self._niceness = niceness
         self._running: tuple[Any, Any] | None = None
 
-    def call(self, timeout_s: float, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    def call[ResultT](
+        self, timeout_s: float, function: Callable[..., ResultT], *arguments: Any
+    ) -> ResultT:
         if self._running is None:
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()

@@ -88,7 +88,9 @@ class GemmOp(Op):
         while True:
             # Pure log-uniform sizes are mostly tiny, so some draws start higher.
             low = (
-                [rng.choice([1, 1, 16, 256]) for _ in range(3)] if rng.random() < 0.7 else [256] * 3
+                [int(rng.choice([1, 1, 16, 256])) for _ in range(3)]
+                if rng.random() < 0.7
+                else [256] * 3
             )
             m, n = (log_uniform(rng, low[i], 65536 if rng.random() < 0.2 else 8192) for i in (0, 1))
             k = log_uniform(rng, low[2], 1 << 20 if rng.random() < 0.1 else 32768)

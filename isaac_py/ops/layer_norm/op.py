@@ -54,7 +54,8 @@ class LayerNormOp(Op):
         return row["shape"]
 
     def sample(self, rng: np.random.Generator, device: Device, dtype: str, narrow: bool) -> str:
-        width = log_uniform(rng, 2, rng.choice([128, 16384, 1 << 21], p=[0.15, 0.65, 0.2]))
+        widest = int(rng.choice([128, 16384, 1 << 21], p=[0.15, 0.65, 0.2]))
+        width = log_uniform(rng, 2, widest)
         if rng.random() < 0.6:
             width = round_up(width, min(int(rng.choice([4, 8, 64, 256])), 1 << width.bit_length()))
         most = max(_MAX_SAMPLE_BYTES[device.kind] / ITEMSIZE[dtype] / width, 1)

@@ -102,7 +102,7 @@ class XnorOp(Op):
                     for _ in range(2)
                 )
                 deep = kind != "int16" and rng.random() < 0.15
-                k = size(16384, 1 << 20) if deep else size(rng.choice([16, 256, 1024]), 32000)
+                k = size(16384, 1 << 20) if deep else size(int(rng.choice([16, 256, 1024])), 32000)
                 shape = f"{m}x{n}x{k}"
             problem = self.case(f"{shape}:{kind}", dtype).problem
             floor_us = ceilings(device).floor_us(DTYPE, problem.flops, problem.nbytes)
