@@ -49,6 +49,23 @@ def test_a_plan_serves_like_arrays_and_refuses_others(library):
     check(expected, library.get(fused(x, y, alpha=2)))
 
 
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda x: isaac.gemm(x, x, alpha=-1e300), -np.inf),
+        (lambda x: isaac.gemm(x, x, x, beta=1e300), np.inf),
+        (lambda x: isaac.rms_norm(x, eps=1e300), 0),
+        (lambda x: isaac.elementwise("n + x * s", x=x, s=1e300, n=2**60 + 1), np.inf),
+        (lambda x: isaac.transform_reduce("x * s", x=x, s=-1e300, reduce="max"), -np.inf),
+    ],
+    ids=["alpha", "beta", "eps", "elementwise", "transform_reduce"],
+)
+def test_a_scalar_beyond_float32_is_infinite(library, call, wanted):
+    x = library.put(np.ones((8, 8), np.float32))
+    for _ in range(dispatch.USES_BEFORE_SHORTCUT + 2):
+        np.testing.assert_array_equal(library.get(call(x)), wanted)
+
+
 def test_explain_names_the_kernel_the_model_and_the_source(library):
     a = library.put(random((64, 64)))
     explanation = isaac.explain(isaac.matmul, a, a)

@@ -123,3 +123,22 @@ def scalar_layout(launch: Launch, schedule: Schedule) -> tuple[str, range]:
         return "", range(0)
     layout = "".join([SCALAR_FORMAT[dtype] for _, dtype in scalars])
     return layout, range(schedule.arrays, schedule.arrays + len(scalars))
+
+
+def rounding(pack: Callable[..., Any], launch: Launch) -> Callable[..., Any]:
+    """`struct` refuses a number that rounds to an infinite float32. `pack` takes the launch's
+    scalars just before its last argument."""
+    scalars = launch.source.signature.scalars
+    narrow = [i for i, (_, dtype) in enumerate(scalars, -len(scalars) - 1) if dtype == "float32"]
+
+    def pack_rounded(*fields: Any) -> Any:
+        try:
+            return pack(*fields)
+        except OverflowError:
+            rounded = list(fields)
+            with np.errstate(over="ignore"):
+                for i in narrow:
+                    rounded[i] = np.float32(fields[i])
+            return pack(*rounded)
+
+    return pack_rounded if narrow else pack

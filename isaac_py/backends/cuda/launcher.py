@@ -12,7 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from isaac_py.backends.base import scalar_layout
+from isaac_py.backends.base import rounding, scalar_layout
 from isaac_py.backends.cuda.calls import check, current, raw_function
 from isaac_py.core.errors import DeviceError
 from isaac_py.core.function import FunctionWriter
@@ -110,7 +110,8 @@ def _layout(launch: Launch, schedule: Schedule, map_slots: Sequence[int]) -> tup
     order += *launch.pointers, *scalar_slots, -1
     sizes = struct.Struct(f"{len(launch.sizes)}q")
     fields = f"{'Q120s' * len(map_slots)}{len(launch.pointers)}Q{scalar_format}{sizes.size}s"
-    return itemgetter(*order), struct.Struct(_CONFIG_LAYOUT + fields).pack_into, sizes.pack
+    pack = rounding(struct.Struct(_CONFIG_LAYOUT + fields).pack_into, launch)
+    return itemgetter(*order), pack, sizes.pack
 
 
 class CudaLaunch:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import pyopencl as cl
 
-from isaac_py.backends.base import Launcher, scalar_layout
+from isaac_py.backends.base import Launcher, rounding, scalar_layout
 from isaac_py.core.errors import DeviceError
 from isaac_py.core.function import FunctionWriter
 from isaac_py.core.launch import Launch, Schedule
@@ -41,7 +41,8 @@ class _Launcher:
         self.sizes = struct.pack(f"{len(launch.sizes)}{_INT64}", *launch.sizes)
         scalar_format, scalar_slots = scalar_layout(launch, schedule)
         layout = f"{len(launch.pointers)}{_INT64}{scalar_format}{len(self.sizes)}s"
-        self.pack, self.slots = struct.Struct(layout).pack, (*launch.pointers, *scalar_slots)
+        self.pack = rounding(struct.Struct(layout).pack, launch)
+        self.slots = *launch.pointers, *scalar_slots
         self.grid = (launch.blocks * launch.threads,), (launch.threads,)
 
     def bare_arguments(self) -> tuple[Any, ...]:
