@@ -19,7 +19,7 @@ from isaac_py.ops.gemm.op import OP
 from isaac_py.ops.gemm.reference import expected_gemm
 from isaac_py.predictor.catalogue import find_model
 from isaac_py.runtime import cache, devices, dispatch
-from tests.support import ROOT, check, needs_cpu, python, random, working_devices
+from tests.support import H100, ROOT, check, needs_cpu, python, random, working_devices
 
 PRODUCT = """
 import numpy as np, isaac_py as isaac
@@ -64,6 +64,22 @@ def test_a_scalar_beyond_float32_is_infinite(library, call, wanted):
     x = library.put(np.ones((8, 8), np.float32))
     for _ in range(dispatch.USES_BEFORE_SHORTCUT + 2):
         np.testing.assert_array_equal(library.get(call(x)), wanted)
+
+
+def test_a_cuda_launch_packs_a_scalar_beyond_float32_as_infinite():
+    pytest.importorskip("cuda.bindings.driver")
+    from isaac_py.backends.cuda import launcher
+
+    schedule = OP.case("8x8x8nn", "float32").schedule(OP.starters(H100, "float32")[0], 1)
+    with mock.patch.object(launcher, "raw_function") as driver_function:
+        driver_function.return_value.return_value = 0
+        launch = launcher.CudaLaunch(schedule.launches[0], None, schedule, None, False, True)
+
+    def packed(alpha):
+        launch([*range(256, 256 + schedule.arrays), alpha, 0.5, 0])
+        return bytes(launcher._per_thread.launch[0])
+
+    assert packed(-1e300) == packed(-np.inf) != packed(1e300) == packed(np.inf)
 
 
 def test_explain_names_the_kernel_the_model_and_the_source(library):
